@@ -29,7 +29,7 @@ GRPC_STATUS = {
     pb.ERROR_CODE_INTERNAL: grpc.StatusCode.INTERNAL,
 }
 
-_FEW_TOKENS = 128
+_FEW_TOKENS = 1024
 _ABOVE_ZERO = sys.float_info.min
 _FINITE = sys.float_info.max
 _SAMPLING_BOUNDS = {

@@ -25,7 +25,10 @@ class Read(NamedTuple):
 
 def read(reply_format, pieces, **ending):
     parser = ReplyParser(reply_format)
-    events = [event for piece in pieces for event in parser.feed(piece)] + parser.finish(**ending)
+    events = []
+    for piece in pieces:
+        events += [piece] if parser.passes(piece) else parser.feed(piece)
+    events += parser.finish(**ending)
     section, texts = CONTENT, {REASONING: "", CONTENT: ""}
     for event in events:
         if isinstance(event, Section):

@@ -86,9 +86,9 @@ def write_at_random(family, tools, chance):
         token_ids.append(chance.choice(favoured or allowed))
         assert matcher.consume_token(token_ids[-1]), matcher.get_error()
     reply_format = family.reply_format(tools, is_constrained=True)
-    spellings = reply_format.marks_among(tokenizer.special_tokens)
+    spellings = tokenizer.spellings(reply_format, frozenset())
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
-    pieces = decoder.feed(token_ids) + decoder.finish()
+    pieces = [*map(decoder.feed, token_ids), decoder.finish()]
     return read(reply_format, pieces), "".join(pieces)
 
 

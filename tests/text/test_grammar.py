@@ -48,9 +48,9 @@ def write_at_random(tokenizer, reply_format, schema, seed):
             ]
         assert matcher.consume_tokens(step), matcher.get_error()
         token_ids += step
-    spellings = reply_format.marks_among(tokenizer.special_tokens) | {END: ""}
+    spellings = tokenizer.spellings(reply_format, frozenset([END]))
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
-    return parse(reply_format, decoder.feed(token_ids) + decoder.finish())
+    return parse(reply_format, [*map(decoder.feed, token_ids), decoder.finish()])
 
 
 @pytest.mark.parametrize("open_tag", [False, True])

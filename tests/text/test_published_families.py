@@ -72,9 +72,9 @@ def read_as_tokens(name, text, tools):
         published_family(name).reply_format(tools),
     )
     ends = [tokenizer.added_token_ids[end] for end in published_family(name).other_ends]
-    spellings = reply_format.marks_among(tokenizer.special_tokens) | dict.fromkeys(ends, "")
+    spellings = tokenizer.spellings(reply_format, frozenset(ends))
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
-    return read_any_way(reply_format, "".join(decoder.feed(tokenizer.encode(text))))
+    return read_any_way(reply_format, "".join(map(decoder.feed, tokenizer.encode(text))))
 
 
 @each_family

@@ -44,6 +44,10 @@ def stop_strings(text):
     return st.lists(stops.filter(bool), max_size=3)
 
 
+def pieces_of(decoder, token_ids):
+    return [text for n in token_ids if not decoder.stopped and (text := decoder.feed(n))]
+
+
 @each_tokenizer
 @settings(max_examples=300)
 @given(data=st.data())
@@ -58,9 +62,9 @@ def test_joined_deltas_equal_a_one_shot_decode_cut_at_the_first_stop(load, data)
     while rest and not decoder.stopped:
         count = data.draw(st.integers(0, 6))
         now += data.draw(st.sampled_from([0, 0.005, 0.02]))
-        deltas += batcher.feed(decoder.feed(rest[:count]), now)
+        deltas += batcher.feed(pieces_of(decoder, rest[:count]), now)
         rest = rest[count:]
-    deltas += batcher.feed(decoder.finish(), now) + batcher.finish()
+    deltas += batcher.feed([last] if (last := decoder.finish()) else [], now) + batcher.finish()
 
     assert "".join(deltas) == cut_at_first_stop(one_shot, stops)
     assert decoder.stopped == any(stop in one_shot for stop in stops)
@@ -75,7 +79,7 @@ def test_a_completion_reads_on_from_its_prompt(load, data):
     token_ids = data.draw(token_sequences(tokenizer))
     decoder = TextDecoder(vocabulary_of(load).detokenizer(after_text=True))
 
-    text = "".join(decoder.feed(token_ids) + decoder.finish())
+    text = "".join(pieces_of(decoder, token_ids)) + decoder.finish()
 
     assert "good morning" + text == tokenizer.decode(prompt_ids + token_ids)
 
@@ -107,7 +111,7 @@ def test_only_a_possible_stop_string_is_held_back():
 
 def test_tokens_after_a_stop_string_are_not_counted():
     decoder = TextDecoder(vocabulary_of(byte_level_tokenizer).detokenizer(), [" three"])
-    assert decoder.feed(encode("one two three four five")) == ["one", " two"]
+    assert pieces_of(decoder, encode("one two three four five")) == ["one", " two"]
     assert decoder.num_tokens == 3
 
 

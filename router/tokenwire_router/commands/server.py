@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _BACKLOG = 4096
 _LAST_WRITES_S = 1
 _DRAIN_POLL_S = 0.05
+# Requests leave few cycles. At Python's 700, the collector would walk each of them as it arrives.
+_NEW_OBJECTS_PER_COLLECTION = 50_000
 
 
 async def run_router(settings: Settings, workers: list[Target]) -> None:
@@ -78,6 +80,7 @@ class RouterServer:
             self._closers = closers.pop_all()
         # A full collection would otherwise walk every imported module, and pause all streams.
         gc.freeze()
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -29,12 +29,10 @@ class Choice:
         self._call = permit.call
         self._index = index
         self._sink = sink
-        on_tokens = self._on_plain_tokens if plan.reply_format.is_plain else self._on_marked_tokens
-        if request.top_logprobs is not None or plan.closer_ids:
-            on_tokens = self._on_watched_tokens
+        is_watched = request.top_logprobs is not None or plan.closer_ids
         self._generation = permit.generate(
             plan.worker_requests[index // request.n],
-            on_tokens,
+            self._on_watched_tokens if is_watched else self._on_tokens,
             seed=None if request.seed is None else request.seed + index % request.n,
             session=plan.session,
             on_prefill=sink.report_progress if request.reports_progress else None,
@@ -66,10 +64,10 @@ class Choice:
     def _begin(self) -> None:
         plan = self._plan
         self._decoder = plan.new_decoder()
-        self._is_hiding = False
-        self._may_leak = not (plan.request.includes_reasoning or plan.reply_format.is_plain)
-        self._may_close = bool(plan.closer_ids)
         self._parser = None if plan.reply_format.is_plain else ReplyParser(plan.reply_format)
+        self._is_hiding = False
+        self._may_leak = bool(self._parser) and not plan.request.includes_reasoning
+        self._may_close = bool(plan.closer_ids)
         if plan.echoes:
             self._sink.feed([self._echo], time.monotonic())
 
@@ -78,7 +76,7 @@ class Choice:
         return self._plan.echoes[self._index // self._plan.request.n]
 
     def _end(self, reason: pb.FinishReason.ValueType) -> Finish:
-        text, parser = "".join(self._decoder.finish()), self._parser
+        text, parser = self._decoder.finish(), self._parser
         is_too_long = reason == pb.FINISH_REASON_LENGTH
         if parser:
             is_cut = is_too_long or self._decoder.stopped
@@ -95,26 +93,30 @@ class Choice:
         has_calls = parser and parser.writer.has_calls
         return Finish("tool_calls" if has_calls else "stop", self._decoder.stop_string)
 
-    def _on_plain_tokens(self, token_ids: list[int], now: float) -> None:
-        self._sink.feed(self._decoder.feed(token_ids), now)
-        if self._decoder.stopped:
-            self._generation.stop()
-
-    def _on_marked_tokens(self, token_ids: Sequence[int], now: float) -> None:
+    def _on_tokens(self, token_ids: Sequence[int], now: float) -> None:
         """Goes token by token, so that the grouping cannot move a count."""
         decoder, parser = self._decoder, self._parser
-        assert parser
+        pieces: list[str] = []
+        is_closed = False
         for token_id in token_ids:
-            self._emit(parser.feed(decoder.step(token_id)), now)
-            if decoder.stopped or parser.writer.is_closed:
-                self._generation.stop()
+            text = decoder.feed(token_id)
+            if parser and not parser.passes(text):
+                self._emit([*pieces, *parser.feed(text)], now)
+                pieces, is_closed = [], parser.writer.is_closed
+            elif text:
+                pieces.append(text)
+            if is_closed or decoder.stopped:
                 break
+        if pieces:
+            self._sink.feed(pieces, now)
+        if is_closed or decoder.stopped:
+            self._generation.stop()
 
     def _on_watched_tokens(self, token_ids: list[int], now: float) -> None:
         """For a request with log probabilities, or a budget for its reasoning."""
         parser, scores = self._parser, self._generation.logprobs
         for index, token_id in enumerate(token_ids):
-            text = self._decoder.step(token_id)
+            text = self._decoder.feed(token_id)
             events: list[Event] = parser.feed(text) if parser else [text] if text else []
             if scores and self._shows_logprob(token_id, events):
                 vocabulary = self._plan.version.tokenizer.vocabulary
@@ -126,7 +128,7 @@ class Choice:
             if text and self._must_close_reasoning():  # with no text, it may be in mid-character
                 self._may_close = False
                 self._generation.steer(self._plan.closer_ids, len(token_ids) - index - 1)
-                self._on_marked_tokens(self._plan.closer_ids, now)
+                self._on_tokens(self._plan.closer_ids, now)
                 break
         del scores[: len(token_ids)]
 

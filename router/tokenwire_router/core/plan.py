@@ -39,11 +39,10 @@ class Plan:
 
     def new_decoder(self) -> TextDecoder:
         tokenizer, request = self.version.tokenizer, self.request
-        marks = self.reply_format.marks_among(tokenizer.special_tokens)
         return TextDecoder(
             tokenizer.vocabulary.detokenizer(after_text=request.is_raw),
             request.stop_strings,
-            marks | dict.fromkeys(self.end_token_ids, ""),
+            tokenizer.spellings(self.reply_format, self.end_token_ids),
         )
 
 

@@ -5,27 +5,30 @@ are rendered first.
 """
 
 import asyncio
+from collections.abc import Callable
+
+Write = tuple[asyncio.Transport, bytes]
 
 
 class SendQueue:
     """Holds writes back only inside `with`, which must neither await nor nest."""
 
     def __init__(self) -> None:
-        self._held: list[tuple[asyncio.Transport, bytes]] | None = None
+        self.send: Callable[[Write], None] = _send_now
+        self._held: list[Write] = []
 
     def __enter__(self) -> None:
-        self._held = []
+        self.send = self._held.append
 
     def __exit__(self, *_: object) -> None:
-        held, self._held = self._held, None
-        for transport, data in held or ():
-            if not transport.is_closing():
-                transport.write(data)
+        self.send = _send_now
+        held, self._held = self._held, []
+        _send_now(*held)
 
-    def send(self, transport: asyncio.Transport, data: bytes) -> None:
-        if self._held is not None:
-            self._held.append((transport, data))
-        elif not transport.is_closing():
+
+def _send_now(*writes: Write) -> None:
+    for transport, data in writes:
+        if not transport.is_closing():
             transport.write(data)
 
 

@@ -14,15 +14,14 @@ class Batcher:
     def __init__(self, batch_size: int, flush_interval_s: float) -> None:
         self._batch_size = batch_size
         self._flush_interval_s = flush_interval_s
-        self.held: list[str] = []
+        self.held: tuple[str, ...] = ()
         self.due_at = -math.inf
 
     def feed(self, pieces: list[str], now: float) -> list[str]:
         size = self._batch_size
         if size == 1:
             return pieces
-        held = self.held
-        held += pieces
+        held = self.held = (*self.held, *pieces)
         count = len(held) if now >= self.due_at else len(held) - len(held) % size
         if not count:
             return []
@@ -31,6 +30,13 @@ class Batcher:
         if count <= size:
             return ["".join(held[:count])]
         return ["".join(held[start : start + size]) for start in range(0, count, size)]
+
+    def lets_pass(self, now: float) -> bool:
+        """Whether one more piece would be written at once. If so, it counts as fed."""
+        if self.held or now < self.due_at:
+            return False
+        self.due_at = now + self._flush_interval_s
+        return True
 
     def finish(self) -> list[str]:
         """Gives what is held. The next piece, if any comes, is again a first one."""

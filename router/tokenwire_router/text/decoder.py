@@ -1,6 +1,6 @@
 """One choice's tokens as the text that the client is to get."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tokenwire_router.text.detokenizer import Detokenizer
 from tokenwire_router.text.stops import StopMatcher
@@ -26,18 +26,8 @@ class TextDecoder:
     def stop_string(self) -> str | None:
         return self._stops.matched if self._stops else None
 
-    def feed(self, token_ids: Iterable[int]) -> list[str]:
-        """One piece for each token that releases text. Once `stopped`, feed no more."""
-        pieces = []
-        for token_id in token_ids:
-            if text := self.step(token_id):
-                pieces.append(text)
-            if self.stopped:
-                break
-        return pieces
-
-    def step(self, token_id: int) -> str:
-        """The text that one more token releases."""
+    def feed(self, token_id: int) -> str:
+        """The text that one more token releases. Once `stopped`, feed no more."""
         self.num_tokens += 1
         if token_id in self._spellings:
             text = self._detokenizer.spell(self._spellings[token_id])
@@ -48,11 +38,11 @@ class TextDecoder:
             self.stopped = stops.matched is not None
         return text
 
-    def finish(self) -> list[str]:
+    def finish(self) -> str:
         if self.stopped:
-            return []
+            return ""
         text = self._detokenizer.finish()
         if stops := self._stops:
             text = stops.feed(text) + stops.finish()
             self.stopped = stops.matched is not None
-        return [text] if text else []
+        return text

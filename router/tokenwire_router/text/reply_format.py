@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenwire_router.text.dialects.reader import DialectReader, Thinking
 from tokenwire_router.text.dialects.response_template import ResponseTemplate, TemplateReader
-from tokenwire_router.text.dialects.scanner import Scanner
+from tokenwire_router.text.dialects.scanner import ALWAYS, Find, Scanner
 from tokenwire_router.text.dialects.schemas import Parameters
 from tokenwire_router.text.dialects.syntax import Dialect, Syntax, TurnMarks
 from tokenwire_router.text.sections import Event, SectionWriter
@@ -45,7 +45,7 @@ class ReplyFormat:
         functions = (tool["function"] for tool in self.tools)
         return {function["name"]: Parameters(function.get("parameters")) for function in functions}
 
-    @cached_property
+    @property
     def spelling(self) -> str:
         """A text that holds every mark which matters in the reply."""
         literals = [literal for syntax in self.syntaxes for literal in syntax.literals]
@@ -60,15 +60,6 @@ class ReplyFormat:
         found = ((text, n) for text, n in added_token_ids.items() if text in spelling)
         return {text: n for text, n in found if len(text.strip()) > 1 and not text.isalnum()}
 
-    def marks_among(self, special_tokens: dict[int, str]) -> dict[int, str]:
-        """Those that the parser has to see, though decoding would skip them."""
-        if self.template:
-            return special_tokens
-        spelling = self.spelling
-        return (
-            {n: text for n, text in special_tokens.items() if text in spelling} if spelling else {}
-        )
-
 
 PLAIN_TEXT = ReplyFormat()
 
@@ -76,10 +67,11 @@ PLAIN_TEXT = ReplyFormat()
 class ReplyParser:
     """Takes the text of one token at a time, and gives the events that it makes final."""
 
-    __slots__ = ("_reader", "_scanner", "num_reasoning_tokens", "writer")
+    __slots__ = ("_find_mark", "_reader", "_scanner", "num_reasoning_tokens", "writer")
 
     def __init__(self, reply: ReplyFormat) -> None:
         self.num_reasoning_tokens = 0
+        self._find_mark: Find = ALWAYS
         self.writer = SectionWriter(stops_at_first_call=not reply.allows_parallel_calls)
         self._reader = _new_reader(reply, self.writer)
         self._scanner = Scanner(self._reader.read)
@@ -96,10 +88,16 @@ class ReplyParser:
     def num_unread_calls(self) -> int:
         return self.writer.num_unread_calls
 
+    def passes(self, text: str) -> bool:
+        """Whether `feed` would only give this back as content, so that it need not be fed."""
+        return self._find_mark(text) is None and text[-1:].strip() != ""
+
     def feed(self, text: str) -> list[Event]:
-        writer = self.writer
+        scanner, writer = self._scanner, self.writer
         if text:
-            self._scanner.feed(text)
+            scanner.feed(text)
+            is_flowing = writer.passes_content
+            self._find_mark = scanner.bypass_to(writer.write_content) if is_flowing else ALWAYS
         if writer.is_reasoning:
             self.num_reasoning_tokens += 1
         events, writer.events = writer.events, []

@@ -51,6 +51,11 @@ class SectionWriter:
         self._whitespace: list[str] = []
         self._num_to_drop = 0
 
+    @property
+    def passes_content(self) -> bool:
+        """Whether content would come out as it is, unless it ends in whitespace."""
+        return self._flowing is CONTENT
+
     def write(self, section: Section, text: str) -> None:
         if section is self._flowing and text[-1:].strip():
             self.events.append(text)
@@ -75,6 +80,9 @@ class SectionWriter:
         if trailing:
             self._whitespace.append(trailing)
             self._flowing = None
+
+    def write_content(self, text: str) -> None:
+        self.write(CONTENT, text)
 
     def mark(self) -> None:
         """The model wrote a mark here, such as a think tag, which the client does not get."""

@@ -1,6 +1,8 @@
 """A model's tokenizer and chat template, as its worker handed them over."""
 
 import tempfile
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 # AutoTokenizer would import torch wherever it is installed.
@@ -18,10 +20,12 @@ from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.detokenizer import Vocabulary
 from tokenwire_router.text.encoder import Encoder
 from tokenwire_router.text.prompt_cache import PromptCache
+from tokenwire_router.text.reply_format import ReplyFormat
 
 _MIN_CACHED_CHARS = 1024
 _SLICE_CHARS = 1 << 16
 _MOST_TOKENS_FROM_A_CUT = 64
+_MAX_SHARED_SPELLINGS = 64
 
 
 class ModelTokenizer:
@@ -45,6 +49,7 @@ class ModelTokenizer:
         self.added_token_ids: dict[str, int] = {token.content: n for n, token in added.items()}
         self._any_added = Escaper(self.added_token_ids)
         self.special_tokens = {n: token.content for n, token in added.items() if token.special}
+        self._spellings = lru_cache(_MAX_SHARED_SPELLINGS)(self._work_out_spellings)
         own_format = files.get(TOOL_FORMAT_FILE, b"").decode(errors="replace")
         self.chat_template = ChatTemplate(loaded, own_format or tool_format)
         return_freed_memory()  # parsing a tokenizer leaves tens of megabytes of holes
@@ -75,6 +80,15 @@ class ModelTokenizer:
     def decode(self, token_ids: list[int]) -> str:
         """Special tokens are spelt out."""
         return str(self._backend.decode_batch([token_ids], skip_special_tokens=False)[0])
+
+    def spellings(self, reply: ReplyFormat, end_token_ids: frozenset[int]) -> Mapping[int, str]:
+        """For a decoder: end tokens give no text, and special tokens that a parser needs do."""
+        return self._spellings(None if reply.template else reply.spelling, end_token_ids)
+
+    def _work_out_spellings(self, marks: str | None, end_ids: frozenset[int]) -> dict[int, str]:
+        special = self.special_tokens.items()
+        needed = {n: text for n, text in special if marks is None or text in marks}
+        return needed | dict.fromkeys(end_ids, "")
 
     def _refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
         """Spares encoding megabytes, which takes seconds and a hundred times their memory."""

@@ -8,7 +8,7 @@ import msgspec
 
 from tokenwire_router.api.anthropic.errors import error_json
 from tokenwire_router.api.http import sse
-from tokenwire_router.api.http.rendering import TEXT_GOES_HERE, Output, around_text
+from tokenwire_router.api.http.rendering import BLANK, TEXT_GOES_HERE, Output, with_blanks
 from tokenwire_router.core.events import Finish, Usage
 from tokenwire_router.core.text import TextReply
 from tokenwire_router.errors import Failure
@@ -67,13 +67,13 @@ class MessageRendering:
         events = self._end_block()
         self._section = section
         self._index += 1
-        self._around = around_text(self._event("delta", delta=_DELTAS[section.kind]))
+        self._form = with_blanks(self._event("delta", delta=_DELTAS[section.kind]))
         return events + self._event("start", content_block=_block(section, ""))
 
     def text(self, texts: list[str]) -> bytes:
         events = b"" if self._section else self.begin(CONTENT)
         for text in texts:
-            events += sse.encode_json(text).join(self._around)
+            events += self._form.replace(BLANK, sse.encode_json(text))
         return events
 
     def idle(self, extra_fields: Json) -> bytes:

@@ -12,6 +12,7 @@ from tokenwire_router.text.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
 
 TEXT_GOES_HERE = "\0"
+BLANK = b"\0"  # no JSON holds this byte
 _STOP = Finish("stop")
 
 
@@ -70,6 +71,6 @@ class SpellsLogprobs(Protocol):
         """Each list in it has an item for each token."""
 
 
-def around_text(event: bytes) -> list[bytes]:
-    """What lies around each `TEXT_GOES_HERE`, so that no JSON object is rendered for a token."""
-    return event.split(sse.encode_json(TEXT_GOES_HERE))
+def with_blanks(event: bytes) -> bytes:
+    """Leaves a `BLANK` for each `TEXT_GOES_HERE`, so that a token needs no JSON object."""
+    return event.replace(sse.encode_json(TEXT_GOES_HERE), BLANK)

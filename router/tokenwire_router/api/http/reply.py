@@ -95,7 +95,9 @@ async def send_streamed(
         StreamSink(router.settings, router.timers, stream, rendering.events_of_choice(index))
         for index in range(rendering.num_choices)
     ]
-    async with stream.opening_with(rendering.opening() or (b"" if style == "off" else heartbeat())):
+    opening = rendering.opening() or (b"" if style == "off" else heartbeat())
+    async with stream:
+        stream.write(opening, time.monotonic())
         try:
             try:
                 usage = await run(sinks)

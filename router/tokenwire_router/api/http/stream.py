@@ -5,6 +5,7 @@ import socket
 import struct
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
 from aiohttp import HttpVersion11, web
@@ -23,7 +24,7 @@ _LAST_EVENT_S = 0.5
 
 
 class ClientStream:
-    """Entering sends the headers, after which the status cannot change.
+    """Entering fixes the status, and sends the headers as soon as the handler waits.
 
     `heartbeat` gives the bytes to send after each interval of silence; it may give none.
     aiohttp ends the body when the handler returns `response`.
@@ -38,6 +39,7 @@ class ClientStream:
         "_is_chunked",
         "_max_unread_bytes",
         "_num_writes",
+        "_opened",
         "_opening",
         "_pacing",
         "_request",
@@ -67,27 +69,15 @@ class ClientStream:
         self._alarm = Alarm(router.timers, self._beat_if_quiet)
         self._written_at = time.monotonic()
         self._num_writes = 0
-        self._opening = b""
+        self._opening: bytes | None = b""  # what has been written, until the headers are sent
         self._max_unread_bytes = MAX_UNREAD_BYTES
         self._pacing = asyncio.Lock()
         self._call = request[CALL]
         is_sse = content_type == sse.CONTENT_TYPE
         self._takes_comments = is_sse and router.settings.heartbeat_style == "comment"
 
-    def opening_with(self, data: bytes) -> Self:
-        """Has `data` leave in one write with the headers, which spares the client a wake-up."""
-        self._opening = data
-        self.response._send_headers_immediately = not data
-        return self
-
     async def __aenter__(self) -> Self:
-        if not self._is_chunked:
-            self.response.force_close()  # HTTP/1.0 has no other way to end a body
-        await self.response.prepare(self._request)
-        if self._opening:
-            self._num_writes += 1
-            await self.response.write(self._opening)
-        self._call.first_byte_at = time.monotonic()
+        self._opened = asyncio.create_task(self._open())
         if self._has_heartbeats:
             self._alarm.set(self._written_at + self._heartbeat_s)
         return self
@@ -95,15 +85,22 @@ class ClientStream:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._alarm.close()
         self._call.num_writes = self._num_writes
+        del self._heartbeat  # it may refer to us, and a cycle would wait for the collector
         if kind:
+            self._opened.cancel()
             self._reset()  # whatever went wrong, the body must not look complete
+        else:
+            await self._opened
 
     def write(self, data: bytes, now: float) -> None:
         if data:
             self._written_at = now
             self._num_writes += 1
-            framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
-            SEND_QUEUE.send(self._transport, framed)
+            if self._opening is not None:
+                self._opening += data
+            else:
+                framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
+                SEND_QUEUE.send((self._transport, framed))
 
     def write_or_give_up(self, data: bytes, now: float) -> None:
         """For output that cannot be paused: raises if the client is too far behind."""
@@ -127,10 +124,12 @@ class ClientStream:
     async def end(self, data: bytes) -> None:
         """Sends the last bytes and the end of the body together."""
         self._alarm.close()
+        await self._opened
         await self.response.write_eof(data)
 
     async def end_in_pieces(self, pieces: Iterable[bytes | memoryview]) -> None:
         self._alarm.close()
+        await self._opened
         await write_pieces(self.response, pieces)
 
     async def wait_until_read(self, num_bytes_left: int = MAX_UNREAD_BYTES) -> None:
@@ -140,6 +139,7 @@ class ClientStream:
     async def abort(self) -> None:
         """Delivers what was written, then breaks the connection, so that the client raises."""
         self._alarm.close()
+        await self._opened
         await self.wait_until_read(0)
         if self.response.content_type == "text/event-stream":
             # At the break, `fetch` drops what its script has yet to read: the event that says why.
@@ -148,6 +148,19 @@ class ClientStream:
             self._transport.close()  # the missing last chunk tells the client
         else:
             self._reset()
+
+    async def _open(self) -> None:
+        await asyncio.sleep(0)  # the worker is asked first, and works while we do this
+        if not self._is_chunked:
+            self.response.force_close()  # HTTP/1.0 has no other way to end a body
+        # One write for the headers and the first bytes spares the client a wake-up.
+        opening, self._opening = self._opening, None
+        self.response._send_headers_immediately = not opening
+        with suppress(ConnectionError):  # the client has left, and aiohttp cancels its handler
+            await self.response.prepare(self._request)
+            self._call.first_byte_at = time.monotonic()
+            if opening:
+                await self.response.write(opening)
 
     def _reset(self) -> None:
         if not self._transport.is_closing():

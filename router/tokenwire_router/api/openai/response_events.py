@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tokenwire_router.api.http import sse
 from tokenwire_router.api.http.errors import error_json
-from tokenwire_router.api.http.rendering import TEXT_GOES_HERE, Output, around_text
+from tokenwire_router.api.http.rendering import BLANK, TEXT_GOES_HERE, Output, with_blanks
 from tokenwire_router.api.openai.response_items import Item, new_item
 from tokenwire_router.api.openai.response_tools import Toolbox
 from tokenwire_router.core.events import Finish, Usage
@@ -61,7 +61,7 @@ class ResponseRendering:
             events = self._events(self._items[-1].closing())
         item = self._add_item(section)
         delta = sse.named_event(item.delta_event, **item.delta_fields(), delta=TEXT_GOES_HERE)
-        self._before_text, self._after_text = around_text(delta)
+        self._form = with_blanks(delta)
         return events + self._events(item.opening())
 
     def text(self, texts: list[str]) -> bytes:
@@ -124,8 +124,8 @@ class ResponseRendering:
         return b"".join(self._event(kind, **fields) for kind, fields in events)
 
     def _delta(self, text: str) -> bytes:
-        parts = self._before_text, sse.encode_json(text), next(self._numbers), self._after_text
-        return b'%b%b,"sequence_number":%d%b' % parts
+        filling = b'%b,"sequence_number":%d' % (sse.encode_json(text), next(self._numbers))
+        return self._form.replace(BLANK, filling)
 
 
 def _usage(usage: Usage) -> Json:

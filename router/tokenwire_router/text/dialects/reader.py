@@ -13,7 +13,7 @@ from tokenwire_router.text.dialects.pending_call import Damaged, PendingCall, ex
 from tokenwire_router.text.dialects.scanner import AT_END, Marks, Reading, Scanner
 from tokenwire_router.text.dialects.schemas import Parameters
 from tokenwire_router.text.dialects.syntax import Literals, Objects, Syntax, Tags, TurnMarks
-from tokenwire_router.text.sections import CONTENT, REASONING, SectionWriter
+from tokenwire_router.text.sections import REASONING, SectionWriter
 
 # Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
 Thinking = Literal["off", "possible", "opened", "begun"]
@@ -34,7 +34,7 @@ class DialectReader:
         streams_calls: bool,
     ) -> None:
         self._writer = writer
-        self._write = partial(writer.write, CONTENT)
+        self._write = writer.write_content
         self._syntaxes = {syntax.clue: syntax for syntax in syntaxes}
         self._tools = tools
         self._turn_marks = turn_marks

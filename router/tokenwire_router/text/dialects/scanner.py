@@ -14,6 +14,7 @@ import regex
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 Write = Callable[[str], object]
+Find = Callable[[str], object]  # gives None if a text holds nothing of note
 
 # No pattern that a reader peeks at may have a match that begins a longer one: the shorter would win
 # in a stream. What only has to follow a match goes in a group named `ahead`.
@@ -24,7 +25,7 @@ END = "\ud800"  # stands, for patterns, where the model chose to stop; no decode
 _WINDOW = 1024
 _BEHIND = 32  # kept for a model's own patterns, which may look back
 _NOT_SPACE = re.compile(r"\S")
-_ALWAYS = re.compile("").search
+ALWAYS = re.compile("").search
 _NEVER = re.compile("(?!)").search
 
 
@@ -80,7 +81,7 @@ class Scanner:
         self._kept: list[str] | None = None
         self._kept_from = 0
         # While the reader only copies text, a piece in which `_find` sees nothing bypasses it.
-        self._find: Callable[[str], object] = _ALWAYS
+        self._find: Find = ALWAYS
         self._write: Write = discard
         self._reading = self._run(read)
 
@@ -93,6 +94,10 @@ class Scanner:
             start = max(0, self._at - _BEHIND)
             self._text, self._at = self._text[start:] + piece, self._at - start
             next(self._reading, None)
+
+    def bypass_to(self, write: Write) -> Find:
+        """Until the next `feed`, a piece in which this finds nothing would only go to `write`."""
+        return self._find if self._write == write and self._kept is None else ALWAYS
 
     def finish(self, *, is_cut: bool) -> None:
         self.has_ended, self.is_cut = True, is_cut
@@ -114,7 +119,7 @@ class Scanner:
             if self._at == len(text) and not marks.may_grow:
                 self._find, self._write = marks.find, write
             yield
-            self._find = _ALWAYS
+            self._find = ALWAYS
 
     def _search(self, marks: Marks) -> tuple[int, Match | None]:
         """Where the first mark is, or where one may yet turn out to be."""
