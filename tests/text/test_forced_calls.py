@@ -86,7 +86,7 @@ def write_at_random(family, tools, chance):
         token_ids.append(chance.choice(favoured or allowed))
         assert matcher.consume_token(token_ids[-1]), matcher.get_error()
     reply_format = family.reply_format(tools, is_constrained=True)
-    spellings = tokenizer.spellings(reply_format, frozenset())
+    spellings = tokenizer.tables(reply_format).spellings
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
     pieces = [*map(decoder.feed, token_ids), decoder.finish()]
     return read(reply_format, pieces), "".join(pieces)

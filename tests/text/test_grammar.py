@@ -48,7 +48,7 @@ def write_at_random(tokenizer, reply_format, schema, seed):
             ]
         assert matcher.consume_tokens(step), matcher.get_error()
         token_ids += step
-    spellings = tokenizer.spellings(reply_format, frozenset([END]))
+    spellings = tokenizer.tables(reply_format, [END]).spellings
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
     return parse(reply_format, [*map(decoder.feed, token_ids), decoder.finish()])
 

@@ -72,7 +72,7 @@ def read_as_tokens(name, text, tools):
         published_family(name).reply_format(tools),
     )
     ends = [tokenizer.added_token_ids[end] for end in published_family(name).other_ends]
-    spellings = tokenizer.spellings(reply_format, frozenset(ends))
+    spellings = tokenizer.tables(reply_format, ends).spellings
     decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
     return read_any_way(reply_format, "".join(map(decoder.feed, tokenizer.encode(text))))
 

@@ -8,9 +8,11 @@ from tokenwire_router.core.events import Finish, TextSink, Usage
 from tokenwire_router.core.plan import Plan
 from tokenwire_router.fleet.failover import Record
 from tokenwire_router.fleet.permit import Permit
+from tokenwire_router.text.dialects.scanner import ALWAYS
 from tokenwire_router.text.logprobs import describe_token
 from tokenwire_router.text.reply_format import ReplyParser
 from tokenwire_router.text.sections import REASONING, Event
+from tokenwire_router.text.token_tables import KnownTexts
 
 
 class Choice:
@@ -18,7 +20,7 @@ class Choice:
 
     __slots__ = (
         "_call", "_decoder", "_generation", "_index", "_is_hiding", "_may_close", "_may_leak",
-        "_parser", "_plan", "_sink",
+        "_parser", "_plan", "_sink", "_tables", "_texts",
     )  # fmt: skip
 
     def __init__(
@@ -57,13 +59,15 @@ class Choice:
         return Usage(
             prompt_tokens if is_first_of_prompt else 0,
             generation.cached_tokens if is_first_of_prompt else 0,
-            self._decoder.num_tokens,
+            self._decoder.num_tokens + generation.num_shortcuts,
             self._parser.num_reasoning_tokens if self._parser else 0,
         )
 
     def _begin(self) -> None:
         plan = self._plan
-        self._decoder = plan.new_decoder()
+        self._tables = plan.find_tables()
+        self._texts: KnownTexts | None = None  # while the stages are idle
+        self._decoder = plan.new_decoder(self._tables)
         self._parser = None if plan.reply_format.is_plain else ReplyParser(plan.reply_format)
         self._is_hiding = False
         self._may_leak = bool(self._parser) and not plan.request.includes_reasoning
@@ -93,8 +97,23 @@ class Choice:
         has_calls = parser and parser.writer.has_calls
         return Finish("tool_calls" if has_calls else "stop", self._decoder.stop_string)
 
-    def _on_tokens(self, token_ids: Sequence[int], now: float) -> None:
-        """Goes token by token, so that the grouping cannot move a count."""
+    def _on_tokens(self, token_ids: list[int], now: float) -> None:
+        """Gets the tokens that took no shortcut, and opens one for those that follow."""
+        pieces = self._feed(token_ids, now)
+        find_mark = self._parser.find_mark if self._parser else None
+        if find_mark is ALWAYS or not self._decoder.is_idle:
+            self._texts = self._generation.shortcut = None
+            return
+        texts_before, self._texts = self._texts, self._tables.known_texts[find_mark]
+        if self._texts is texts_before and len(token_ids) == len(pieces) == 1:
+            self._texts.learn(token_ids[0], pieces[0])
+        self._generation.shortcut = self._sink.shortcut(self._texts)
+
+    def _feed(self, token_ids: Sequence[int], now: float) -> list[str]:
+        """Goes token by token, so that the grouping cannot move a count.
+
+        Gives the last pieces, as far as they were content that the parser had no need to see.
+        """
         decoder, parser = self._decoder, self._parser
         pieces: list[str] = []
         is_closed = False
@@ -111,6 +130,7 @@ class Choice:
             self._sink.feed(pieces, now)
         if is_closed or decoder.stopped:
             self._generation.stop()
+        return pieces
 
     def _on_watched_tokens(self, token_ids: list[int], now: float) -> None:
         """For a request with log probabilities, or a budget for its reasoning."""
@@ -128,7 +148,7 @@ class Choice:
             if text and self._must_close_reasoning():  # with no text, it may be in mid-character
                 self._may_close = False
                 self._generation.steer(self._plan.closer_ids, len(token_ids) - index - 1)
-                self._on_tokens(self._plan.closer_ids, now)
+                self._feed(self._plan.closer_ids, now)
                 break
         del scores[: len(token_ids)]
 

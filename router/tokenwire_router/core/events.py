@@ -6,8 +6,11 @@ Those of speech are in `speech/events.py`.
 from typing import Literal, NamedTuple
 
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.core.shortcut import TextShortcut
+from tokenwire_router.fleet.generation import Shortcut
 from tokenwire_router.text.logprobs import TokenLogprob
 from tokenwire_router.text.sections import Section
+from tokenwire_router.text.token_tables import KnownTexts
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 
@@ -45,6 +48,10 @@ class TextSink:
 
     def feed(self, pieces: list[str], now: float) -> None:
         """Text of the present section, a piece for each token. A call's text is its arguments."""
+
+    def shortcut(self, texts: KnownTexts) -> Shortcut:
+        """What does the work of `feed` for the tokens in `texts`, until the next event."""
+        return TextShortcut(texts, self.feed)
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
         """Comes before the text of its token."""

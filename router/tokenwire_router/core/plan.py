@@ -15,6 +15,7 @@ from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.decoder import TextDecoder
 from tokenwire_router.text.grammar import write_grammar
 from tokenwire_router.text.reply_format import PLAIN_TEXT, ReplyFormat
+from tokenwire_router.text.token_tables import TokenTables
 from tokenwire_router.typedefs import Json
 
 
@@ -37,13 +38,13 @@ class Plan:
         model_ends = () if self.request.ignore_eos else self.version.model.end_token_ids
         return frozenset([*model_ends, *self.request.stop_token_ids])
 
-    def new_decoder(self) -> TextDecoder:
-        tokenizer, request = self.version.tokenizer, self.request
-        return TextDecoder(
-            tokenizer.vocabulary.detokenizer(after_text=request.is_raw),
-            request.stop_strings,
-            tokenizer.spellings(self.reply_format, self.end_token_ids),
-        )
+    def find_tables(self) -> TokenTables:
+        stops = self.request.stop_strings
+        return self.version.tokenizer.tables(self.reply_format, self.end_token_ids, stops)
+
+    def new_decoder(self, tables: TokenTables) -> TextDecoder:
+        detokenizer = self.version.tokenizer.vocabulary.detokenizer(after_text=self.request.is_raw)
+        return TextDecoder(detokenizer, self.request.stop_strings, tables.spellings)
 
 
 async def make_plan(version: Version, request: TextRequest, session_key: str) -> Plan:

@@ -15,6 +15,11 @@ from tokenwire_router.fleet.failover import Evidence, Loss, Record, assign_blame
 OnTokens = Callable[[list[int], float], None]
 
 
+class Shortcut(Protocol):
+    def take(self, token_id: int, now: float) -> bool:
+        """Does all that `on_tokens` would with this one token, or nothing. Tells which."""
+
+
 class Placer(Protocol):
     """What a generation needs of its pool."""
 
@@ -52,8 +57,8 @@ class Generation:
 
     __slots__ = (
         "_call", "_ended", "_num_resumed", "_on_move", "_on_prefill", "_on_tokens", "_outcome",
-        "_pool", "_seed", "_start_over", "_stay", "logprobs", "model_name", "prefill", "record",
-        "request", "session", "token_ids",
+        "_pool", "_seed", "_start_over", "_stay", "logprobs", "model_name", "num_shortcuts",
+        "prefill", "record", "request", "session", "shortcut", "token_ids",
     )  # fmt: skip
 
     def __init__(
@@ -77,6 +82,8 @@ class Generation:
         self.token_ids = array("I")
         self.logprobs: list[pb.TokenLogprobs] = []  # each is here before `on_tokens` gets its token
         self.prefill: pb.Prefill | None = None
+        self.shortcut: Shortcut | None = None  # its owner may set one at any `on_tokens`
+        self.num_shortcuts = 0
         self._pool = pool
         self._call = call
         self._seed = seed
@@ -100,6 +107,7 @@ class Generation:
         self._call.output_tokens += len(self.token_ids)
         # Our owner refers to us, and a cycle would wait for the collector.
         del self._on_tokens, self._on_prefill, self._on_move, self._start_over
+        self.shortcut = None
 
     async def wait(self) -> pb.FinishReason.ValueType:
         """Gives STOP or LENGTH, or raises what the client is to be told."""
@@ -176,11 +184,13 @@ class Generation:
                 self._on_prefill(prefill)
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
-        if not self.token_ids:
-            self._call.first_token_at = self._call.first_token_at or now
         self.token_ids.fromlist(token_ids)
         try:
-            self._on_tokens(token_ids, now)
+            if self.shortcut and len(token_ids) == 1 and self.shortcut.take(token_ids[0], now):
+                self.num_shortcuts += 1
+            else:
+                self._call.first_token_at = self._call.first_token_at or now
+                self._on_tokens(token_ids, now)
         except Exception as error:
             self.end(error)
 
@@ -205,6 +215,7 @@ class Generation:
         if self._outcome is None and self.token_ids and not self._can_resume:
             if self._start_over and self._start_over():
                 del self.token_ids[:], self.logprobs[:]
+                self.shortcut, self.num_shortcuts = None, 0
             else:
                 self.end(worker_lost(f"Constrained output cannot go on at another worker. {cause}"))
         if self._outcome is None:

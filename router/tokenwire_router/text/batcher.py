@@ -17,6 +17,10 @@ class Batcher:
         self.held: tuple[str, ...] = ()
         self.due_at = -math.inf
 
+    @property
+    def can_hold(self) -> bool:
+        return self._batch_size > 1
+
     def feed(self, pieces: list[str], now: float) -> list[str]:
         size = self._batch_size
         if size == 1:

@@ -26,6 +26,11 @@ class TextDecoder:
     def stop_string(self) -> str | None:
         return self._stops.matched if self._stops else None
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the tokens so far have no bearing on the text of the next."""
+        return self._detokenizer.is_idle and (not self._stops or self._stops.is_idle)
+
     def feed(self, token_id: int) -> str:
         """The text that one more token releases. Once `stopped`, feed no more."""
         self.num_tokens += 1

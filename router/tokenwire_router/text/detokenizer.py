@@ -25,6 +25,10 @@ _BYTE_OF_CHAR = _byte_level_alphabet()
 
 
 class Detokenizer(Protocol):
+    @property
+    def is_idle(self) -> bool:
+        """Whether the tokens so far have no bearing on the text of the next."""
+
     def feed(self, token_id: int) -> str:
         """The text that this token makes final."""
 
@@ -100,6 +104,10 @@ class _ByteLevel:
         self._vocabulary = vocabulary
         self._held = b""
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._held
+
     def feed(self, token_id: int) -> str:
         piece = self._vocabulary[token_id]
         if isinstance(piece, str):
@@ -126,6 +134,10 @@ class _SentencePiece:
         self._vocabulary = vocabulary
         self._after_text = after_text
         self._byte_run: list[int] = []
+
+    @property
+    def is_idle(self) -> bool:
+        return self._after_text and not self._byte_run
 
     def feed(self, token_id: int) -> str:
         piece = self._vocabulary[token_id]

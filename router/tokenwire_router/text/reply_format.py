@@ -10,7 +10,7 @@ from tokenwire_router.text.dialects.response_template import ResponseTemplate, T
 from tokenwire_router.text.dialects.scanner import ALWAYS, Find, Scanner
 from tokenwire_router.text.dialects.schemas import Parameters
 from tokenwire_router.text.dialects.syntax import Dialect, Syntax, TurnMarks
-from tokenwire_router.text.sections import Event, SectionWriter
+from tokenwire_router.text.sections import CONTENT, Event, SectionWriter
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,11 @@ PLAIN_TEXT = ReplyFormat()
 class ReplyParser:
     """Takes the text of one token at a time, and gives the events that it makes final."""
 
-    __slots__ = ("_find_mark", "_reader", "_scanner", "num_reasoning_tokens", "writer")
+    __slots__ = ("_reader", "_scanner", "find_mark", "num_reasoning_tokens", "writer")
 
     def __init__(self, reply: ReplyFormat) -> None:
         self.num_reasoning_tokens = 0
-        self._find_mark: Find = ALWAYS
+        self.find_mark: Find = ALWAYS  # until content flows, and then what would stop it
         self.writer = SectionWriter(stops_at_first_call=not reply.allows_parallel_calls)
         self._reader = _new_reader(reply, self.writer)
         self._scanner = Scanner(self._reader.read)
@@ -90,14 +90,14 @@ class ReplyParser:
 
     def passes(self, text: str) -> bool:
         """Whether `feed` would only give this back as content, so that it need not be fed."""
-        return self._find_mark(text) is None and text[-1:].strip() != ""
+        return self.find_mark(text) is None and text[-1:].strip() != ""
 
     def feed(self, text: str) -> list[Event]:
         scanner, writer = self._scanner, self.writer
         if text:
             scanner.feed(text)
-            is_flowing = writer.passes_content
-            self._find_mark = scanner.bypass_to(writer.write_content) if is_flowing else ALWAYS
+            is_flowing = writer.flowing is CONTENT
+            self.find_mark = scanner.bypass_to(writer.write_content) if is_flowing else ALWAYS
         if writer.is_reasoning:
             self.num_reasoning_tokens += 1
         events, writer.events = writer.events, []

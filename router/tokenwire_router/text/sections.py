@@ -22,13 +22,13 @@ class SectionWriter:
 
     __slots__ = (
         "_begun",
-        "_flowing",
         "_follows_mark",
         "_num_to_drop",
         "_section",
         "_stops_at_first_call",
         "_whitespace",
         "events",
+        "flowing",
         "has_calls",
         "has_cut_call",
         "is_closed",
@@ -45,19 +45,14 @@ class SectionWriter:
         self.is_reasoning = False
         self._stops_at_first_call = stops_at_first_call
         self._section = CONTENT
-        self._flowing: Section | None = None  # the section, while nothing is held or to be dropped
+        self.flowing: Section | None = None  # the section, while nothing is held or to be dropped
         self._begun: set[Section] = set()
         self._follows_mark = False
         self._whitespace: list[str] = []
         self._num_to_drop = 0
 
-    @property
-    def passes_content(self) -> bool:
-        """Whether content would come out as it is, unless it ends in whitespace."""
-        return self._flowing is CONTENT
-
     def write(self, section: Section, text: str) -> None:
-        if section is self._flowing and text[-1:].strip():
+        if section is self.flowing and text[-1:].strip():
             self.events.append(text)
             return
         if count := self._num_to_drop:
@@ -75,11 +70,11 @@ class SectionWriter:
             self._begun.add(section)
             self._follows_mark = False
             self._whitespace.clear()
-            self._flowing = section
+            self.flowing = section
             self.is_reasoning = section is REASONING
         if trailing:
             self._whitespace.append(trailing)
-            self._flowing = None
+            self.flowing = None
 
     def write_content(self, text: str) -> None:
         self.write(CONTENT, text)
@@ -87,7 +82,7 @@ class SectionWriter:
     def mark(self) -> None:
         """The model wrote a mark here, such as a think tag, which the client does not get."""
         self._follows_mark = True
-        self._flowing = None
+        self.flowing = None
         self._num_to_drop = 0
         self._whitespace.clear()
         self.is_reasoning = False
@@ -119,7 +114,7 @@ class SectionWriter:
             return
         self.events.clear()
         self._whitespace.clear()
-        self._section, self._flowing, self._num_to_drop = CONTENT, None, num_held
+        self._section, self.flowing, self._num_to_drop = CONTENT, None, num_held
         self.has_calls = self.is_closed = False
 
     def finish(self) -> None:

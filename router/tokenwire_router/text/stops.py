@@ -14,6 +14,10 @@ class StopMatcher:
         self._held = ""
         self.matched: str | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._held and self.matched is None
+
     def feed(self, text: str) -> str:
         if not self._held and self._first_chars.isdisjoint(text):
             return text

@@ -1,7 +1,7 @@
 """A model's tokenizer and chat template, as its worker handed them over."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,11 +21,12 @@ from tokenwire_router.text.detokenizer import Vocabulary
 from tokenwire_router.text.encoder import Encoder
 from tokenwire_router.text.prompt_cache import PromptCache
 from tokenwire_router.text.reply_format import ReplyFormat
+from tokenwire_router.text.token_tables import TokenTables
 
 _MIN_CACHED_CHARS = 1024
 _SLICE_CHARS = 1 << 16
 _MOST_TOKENS_FROM_A_CUT = 64
-_MAX_SHARED_SPELLINGS = 64
+_MAX_SHARED_TABLES = 16
 
 
 class ModelTokenizer:
@@ -49,7 +50,7 @@ class ModelTokenizer:
         self.added_token_ids: dict[str, int] = {token.content: n for n, token in added.items()}
         self._any_added = Escaper(self.added_token_ids)
         self.special_tokens = {n: token.content for n, token in added.items() if token.special}
-        self._spellings = lru_cache(_MAX_SHARED_SPELLINGS)(self._work_out_spellings)
+        self._tables = lru_cache(_MAX_SHARED_TABLES)(self._new_tables)
         own_format = files.get(TOOL_FORMAT_FILE, b"").decode(errors="replace")
         self.chat_template = ChatTemplate(loaded, own_format or tool_format)
         return_freed_memory()  # parsing a tokenizer leaves tens of megabytes of holes
@@ -81,14 +82,14 @@ class ModelTokenizer:
         """Special tokens are spelt out."""
         return str(self._backend.decode_batch([token_ids], skip_special_tokens=False)[0])
 
-    def spellings(self, reply: ReplyFormat, end_token_ids: frozenset[int]) -> Mapping[int, str]:
-        """For a decoder: end tokens give no text, and special tokens that a parser needs do."""
-        return self._spellings(None if reply.template else reply.spelling, end_token_ids)
+    def tables(
+        self, reply: ReplyFormat, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
+    ) -> TokenTables:
+        marks = None if reply.template else reply.spelling
+        return self._tables(marks, frozenset(end_token_ids), frozenset(stops))
 
-    def _work_out_spellings(self, marks: str | None, end_ids: frozenset[int]) -> dict[int, str]:
-        special = self.special_tokens.items()
-        needed = {n: text for n, text in special if marks is None or text in marks}
-        return needed | dict.fromkeys(end_ids, "")
+    def _new_tables(self, marks: str | None, end_ids: frozenset[int], _: object) -> TokenTables:
+        return TokenTables(self.special_tokens, marks, end_ids)
 
     def _refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
         """Spares encoding megabytes, which takes seconds and a hundred times their memory."""

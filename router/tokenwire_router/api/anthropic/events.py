@@ -46,6 +46,7 @@ class MessageRendering:
         self._prompt_tokens = reply.prompt_tokens
         self._section: Section | None = None
         self._index = -1
+        self.form = b""
 
     def whole(self, outputs: Sequence[Output], usage: Usage) -> Json:
         (output,) = outputs
@@ -67,13 +68,13 @@ class MessageRendering:
         events = self._end_block()
         self._section = section
         self._index += 1
-        self._form = with_blanks(self._event("delta", delta=_DELTAS[section.kind]))
+        self.form = with_blanks(self._event("delta", delta=_DELTAS[section.kind]))
         return events + self._event("start", content_block=_block(section, ""))
 
     def text(self, texts: list[str]) -> bytes:
         events = b"" if self._section else self.begin(CONTENT)
         for text in texts:
-            events += self._form.replace(BLANK, sse.encode_json(text))
+            events += self.form.replace(BLANK, sse.encode_json(text))
         return events
 
     def idle(self, extra_fields: Json) -> bytes:

@@ -32,6 +32,7 @@ class ChoiceEvents(Protocol):
     """The events of one streamed choice. Each method's result must be sent, and in order."""
 
     logprobs: list[TokenLogprob]  # the next event with text takes these along
+    form: bytes  # `with_blanks`, the section's event, if `text` has only that to fill in by now
 
     def begin(self, section: Section) -> bytes: ...
 

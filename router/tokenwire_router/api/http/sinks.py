@@ -8,16 +8,19 @@ import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.api.http.rendering import ChoiceEvents, Output, Rendering, SpellsLogprobs
+from tokenwire_router.api.http.shortcut import EventShortcut
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.stream import ClientStream
 from tokenwire_router.core.events import Finish, TextSink
 from tokenwire_router.errors import bad_request
+from tokenwire_router.fleet.generation import Shortcut
 from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES, MAX_WHOLE_LOGPROBS
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Alarm, Timers
 from tokenwire_router.text.batcher import Batcher
 from tokenwire_router.text.logprobs import TokenLogprob
 from tokenwire_router.text.sections import Section
+from tokenwire_router.text.token_tables import KnownTexts
 from tokenwire_router.typedefs import Json
 
 _LOGPROBS_PER_BATCH = 16
@@ -133,11 +136,19 @@ class StreamSink(TextSink):
 
     def feed(self, pieces: list[str], now: float) -> None:
         batcher = self._batcher
-        if texts := batcher.feed(pieces, now):
+        texts = batcher.feed(pieces, now)
+        if texts or not self._alarm.is_set:  # once for each write, since the alarm's cannot raise
+            self._stream.check_unread()
+        if texts:
             self._has_sent = True
-            self._stream.write_or_give_up(self.events.text(texts), now)
+            self._stream.write(self.events.text(texts), now)
         if batcher.held:
             self._alarm.set(batcher.due_at)
+
+    def shortcut(self, texts: KnownTexts) -> Shortcut:
+        if self._has_sent and (form := self.events.form):
+            return EventShortcut(texts, self.feed, form, self._batcher, self._stream)
+        return super().shortcut(texts)
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
         self.events.logprobs.append(logprob)

@@ -102,12 +102,11 @@ class ClientStream:
                 framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
                 SEND_QUEUE.send((self._transport, framed))
 
-    def write_or_give_up(self, data: bytes, now: float) -> None:
+    def check_unread(self) -> None:
         """For output that cannot be paused: raises if the client is too far behind."""
         if self._transport.get_write_buffer_size() > self._max_unread_bytes:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
             raise Failure(Kind.TOO_SLOW, message, code="slow_client")
-        self.write(data, now)
 
     async def make_room(self, text: str) -> None:
         """Before a long text that is written at once, and that no client could keep up with."""

@@ -32,7 +32,7 @@ class ChunkRendering(ABC):
         reply_id = self.id_prefix + secrets.token_hex(12)
         self._head = {"id": reply_id, "created": int(time.time()), "model": reply.model_name}
         self._includes_usage = bool(fields.stream_options.include_usage)
-        self.has_logprobs = reply.request.top_logprobs is not None
+        self._has_logprobs = reply.request.top_logprobs is not None
 
     @abstractmethod
     def whole_fields(self, output: Output) -> Json:
@@ -46,7 +46,7 @@ class ChunkRendering(ABC):
     def logprobs_field(self, logprobs: list[TokenLogprob], text_offset: int) -> Json: ...
 
     def whole(self, outputs: Sequence[Output], usage: Usage) -> Json:
-        no_logprobs = self.logprobs_field([], 0) if self.has_logprobs else None
+        no_logprobs = self.logprobs_field([], 0) if self._has_logprobs else None
         choices = [
             {
                 "index": index,
@@ -79,20 +79,19 @@ class ChunkRendering(ABC):
 
 class _Chunks:
     __slots__ = (
-        "_first_chunk", "_form", "_has_logprobs", "_index", "_num_calls", "_rendering", "_section",
-        "_text_offset", "logprobs",
+        "_first_chunk", "_index", "_num_calls", "_rendering", "_section",
+        "_text_offset", "form", "logprobs",
     )  # fmt: skip
 
     def __init__(self, rendering: ChunkRendering, index: int) -> None:
         self.logprobs: list[TokenLogprob] = []
         self._rendering = rendering
-        self._has_logprobs = rendering.has_logprobs
         self._index = index
         self._section = CONTENT
         self._num_calls = 0
         self._text_offset = 0
         self._first_chunk = self._chunk(rendering.first_fields) if rendering.first_fields else b""
-        self._form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
+        self.form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
 
     def begin(self, section: Section) -> bytes:
         events = self.text([])
@@ -101,16 +100,16 @@ class _Chunks:
             events += self._chunk({"delta": {"tool_calls": [call]}})
             self._num_calls += 1
         self._section = section
-        self._form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
+        self.form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
         return events
 
     def text(self, texts: list[str]) -> bytes:
         events, self._first_chunk = self._first_chunk, b""
         for text in texts:
-            if self._has_logprobs and self.logprobs:
+            if self.logprobs:
                 events += self._chunk(self._delta(text) | self._take_logprobs())
             else:
-                events += self._form.replace(BLANK, sse.encode_json(text))
+                events += self.form.replace(BLANK, sse.encode_json(text))
         return events
 
     def idle(self, extra_fields: Json) -> bytes:

@@ -23,6 +23,7 @@ class ResponseRendering:
 
     num_choices = 1
     beats_per_event = 6  # Codex times the gap between events, which comments do not end
+    form = b""  # each event is numbered, and its text is kept
     error_json = staticmethod(error_json)
 
     def __init__(self, model: str, settings: Json, toolbox: Toolbox) -> None:
@@ -61,7 +62,7 @@ class ResponseRendering:
             events = self._events(self._items[-1].closing())
         item = self._add_item(section)
         delta = sse.named_event(item.delta_event, **item.delta_fields(), delta=TEXT_GOES_HERE)
-        self._form = with_blanks(delta)
+        self._delta_form = with_blanks(delta)
         return events + self._events(item.opening())
 
     def text(self, texts: list[str]) -> bytes:
@@ -125,7 +126,7 @@ class ResponseRendering:
 
     def _delta(self, text: str) -> bytes:
         filling = b'%b,"sequence_number":%d' % (sse.encode_json(text), next(self._numbers))
-        return self._form.replace(BLANK, filling)
+        return self._delta_form.replace(BLANK, filling)
 
 
 def _usage(usage: Usage) -> Json:
