@@ -66,7 +66,7 @@ class LocalWorker:
 
 
 def share_of_gpu(models: Sequence[str], total: float, revision: str | None = None) -> float:
-    """What each worker may take, once each speech model's codec has its part."""
+    """What each worker may take, once each Spark-TTS model's codec has its part."""
     configs = ["config.json", "LLM/config.json"]
     folders = [fetch_checkpoint(model, configs, revision=revision) for model in models]
     num_codecs = sum((folder / "LLM").is_dir() for folder in folders)

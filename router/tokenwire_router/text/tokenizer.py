@@ -85,10 +85,12 @@ class ModelTokenizer:
     def tables(
         self, reply: ReplyFormat, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
     ) -> TokenTables:
+        """The same object for requests that read tokens alike, of the last few kinds."""
         marks = None if reply.template else reply.spelling
         return self._tables(marks, frozenset(end_token_ids), frozenset(stops))
 
-    def _new_tables(self, marks: str | None, end_ids: frozenset[int], _: object) -> TokenTables:
+    def _new_tables(self, marks: str | None, end_ids: frozenset[int], stops: object) -> TokenTables:
+        del stops  # they only keep apart what is learnt under each
         return TokenTables(self.special_tokens, marks, end_ids)
 
     def _refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:

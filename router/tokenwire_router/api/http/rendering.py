@@ -32,7 +32,7 @@ class ChoiceEvents(Protocol):
     """The events of one streamed choice. Each method's result must be sent, and in order."""
 
     logprobs: list[TokenLogprob]  # the next event with text takes these along
-    form: bytes  # `with_blanks`, the section's event, if `text` has only that to fill in by now
+    form: bytes  # the present section's event, with blanks; empty if more than its text varies
 
     def begin(self, section: Section) -> bytes: ...
 
