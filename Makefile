@@ -11,7 +11,7 @@ PARALLEL_PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadg
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-browser test-clients test-deploy test-images test-livekit test-lowest test-package
 .PHONY: test-pipecat test-scoring test-spark test-speech test-vllm
-.PHONY: test-limits test-realtime
+.PHONY: test-commands test-limits test-realtime
 .PHONY: bench bench-limits bench-live bench-routing bench-speech bench-transformers bench-vllm check-benchmarks
 
 run: install
@@ -39,6 +39,9 @@ test-browser: install
 
 test-clients: install .venv-clients/installed
 	PATH="$(CURDIR)/.venv-clients/programs/bin:$$PATH" $(BIN)/pytest tests/clients $(ARGS)
+
+test-commands: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/commands $(ARGS)
 
 test-deploy: install
 	$(BIN)/pytest tests/deploy $(ARGS)
