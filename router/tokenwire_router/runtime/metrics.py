@@ -5,8 +5,6 @@ Labels hold only routes, outcomes, and the names of models and workers that the 
 
 import asyncio
 import time
-from functools import cache
-from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -57,41 +55,31 @@ _BY_MODEL = (
 
 def observe(call: Call, outcome: str) -> None:
     model = call.model or ""
-    _series(_REQUESTS, call.route, model, outcome).inc()
+    _REQUESTS.labels(call.route, model, outcome).inc()
     if not model:
         return
-    for counter, count in (
-        (_series(_TOKENS, model, "prompt"), call.prompt_tokens),
-        (_series(_TOKENS, model, "cached"), call.cached_tokens),
-        (_series(_TOKENS, model, "output"), call.output_tokens),
-        (_series(_HEARTBEATS, model), call.num_heartbeats),
-        (_series(_FAILOVERS, model), call.num_failovers),
-        (_series(_UNDERRUNS, model), call.num_underruns),
-        (_series(_STUCK, model), call.num_stuck_sentences),
-        (_series(_UNREAD_CALLS, model), call.num_unread_calls),
-    ):
-        if count:
-            counter.inc(count)
+    _TOKENS.labels(model, "prompt").inc(call.prompt_tokens)
+    _TOKENS.labels(model, "cached").inc(call.cached_tokens)
+    _TOKENS.labels(model, "output").inc(call.output_tokens)
+    _HEARTBEATS.labels(model).inc(call.num_heartbeats)
+    _FAILOVERS.labels(model).inc(call.num_failovers)
+    _UNDERRUNS.labels(model).inc(call.num_underruns)
+    _STUCK.labels(model).inc(call.num_stuck_sentences)
+    _UNREAD_CALLS.labels(model).inc(call.num_unread_calls)
     for histogram, happened_at in (
         (_FIRST_BYTE, call.first_byte_at),
         (_FIRST_TOKEN, call.first_token_at),
         (_FIRST_AUDIO, call.first_audio_at),
     ):
         if happened_at:
-            _series(histogram, model).observe(happened_at - call.started_at)
+            histogram.labels(model).observe(happened_at - call.started_at)
     if call.num_writes and call.output_tokens:
-        _series(_BATCH, model).observe(call.output_tokens / call.num_writes)
+        _BATCH.labels(model).observe(call.output_tokens / call.num_writes)
 
 
 def forget_model(name: str) -> None:
-    _series.cache_clear()
     for metric in _BY_MODEL:
         metric.remove_by_labels({"model": name})
-
-
-@cache
-def _series(metric: Any, *labels: str) -> Any:
-    return metric.labels(*labels)
 
 
 async def watch_loop_lag() -> None:

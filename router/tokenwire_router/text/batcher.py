@@ -14,7 +14,7 @@ class Batcher:
     def __init__(self, batch_size: int, flush_interval_s: float) -> None:
         self._batch_size = batch_size
         self._flush_interval_s = flush_interval_s
-        self.held: tuple[str, ...] = ()
+        self.held: list[str] = []
         self.due_at = -math.inf
 
     @property
@@ -25,7 +25,8 @@ class Batcher:
         size = self._batch_size
         if size == 1:
             return pieces
-        held = self.held = (*self.held, *pieces)
+        held = self.held
+        held += pieces
         count = len(held) if now >= self.due_at else len(held) - len(held) % size
         if not count:
             return []
