@@ -24,6 +24,7 @@ from tokenwire_router.fleet.failover import Record
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.text import token_tables
 from tokenwire_router.text.conversation import Conversation
+from tokenwire_router.text.sections import CONTENT
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.checkpoint import Checkpoint
 
@@ -172,6 +173,16 @@ async def test_a_reply_starts_over_only_if_the_client_has_none_of_it(model, rout
     else:
         with pytest.raises(Exception, match="cannot go on at another worker"):
             await second.finish()
+
+
+async def test_a_step_is_read_no_further_than_a_stop_string(model):
+    chat_model, version = model
+    reply = await Reply().start(version, "whole", stop_strings=[" morning"])
+    token_ids = chat_model.encode("good morning")
+    reply.play([(token_ids + chat_model.encode(" good" * 3), 0)])
+    *_, usage = await reply.finish()
+    assert reply.sink.output.text(CONTENT) == "good"
+    assert usage.completion_tokens == len(token_ids)
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
