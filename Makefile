@@ -81,7 +81,7 @@ test-vllm: install .venv-vllm/installed
 
 # GPU_PYTHON is a Python that has the dependencies already. Without it, this uses .venv.
 check-gpu: $(if $(GPU_PYTHON),,install)
-	PYTHONPATH=protos:router:worker $(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.check_gpu $(ARGS)
+	PYTHONPATH=protos:common:router:worker $(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.check_gpu $(ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.fleet.chaos $(SEED)

@@ -20,7 +20,7 @@ from benchmarks.router.send_floor import send_floor_s
 from tests.support.clients import HELLO
 from tests.support.processes import Cluster, long_context_model
 from tests.support.text import byte_level_tokenizer
-from tokenwire_router.text.encoder import Encoder
+from tokenwire_router.text.prompt.encoder import Encoder
 
 UNBATCHED = ("--batch-size", 1)
 SMG_FOR_AGENTS = (

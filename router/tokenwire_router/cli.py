@@ -7,14 +7,14 @@ from typing import Any
 import click
 import uvloop
 
-from tokenwire_protos.process.commands import (
+from tokenwire_common.commands import (
     CONTEXT_SETTINGS,
     CommaSeparated,
     model_flags,
     obey_sigint,
 )
-from tokenwire_protos.process.logs import start_logging
-from tokenwire_protos.security import LinkSecurity
+from tokenwire_common.logs import start_logging
+from tokenwire_common.security import LinkSecurity
 from tokenwire_router.commands.flags import make_settings, router_flags
 from tokenwire_router.commands.say import say
 from tokenwire_router.commands.status import status

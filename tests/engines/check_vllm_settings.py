@@ -14,7 +14,7 @@ from vllm.v1.worker.utils import request_memory
 
 from tests.engines.tiny_models import write_model
 from tests.support.processes import text_model_folder
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings

@@ -13,7 +13,7 @@ from tests.support.processes import text_model_folder
 from tests.text.replies import read
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.grammar import write_grammar
+from tokenwire_router.text.reply.grammar import write_grammar
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
 TOOLS = [{"type": "function", "function": WEATHER}]

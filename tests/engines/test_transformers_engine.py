@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tests.engines.client import request
 from tests.engines.tiny_models import VOCAB_SIZE, Run, load, write_model
-from tokenwire_protos import grammars
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common import grammars
+from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.engines.base import GIB
 from tokenwire_worker.engines.transformers.blocks import BLOCK_TOKENS, BlockPool

@@ -12,7 +12,7 @@ from tests.engines.reference import Reference
 from tests.engines.tiny_models import VOCAB_SIZE, Run, load, write_gemma_with_vision, write_model
 from tests.support.processes import text_model_folder
 from tests.support.spark import spark_checkpoint
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
 from tokenwire_router.fleet.frames import CallFailed
 from tokenwire_router.fleet.link import Link
@@ -131,7 +131,9 @@ class Fleet(AsyncExitStack):
 
             request = pb.GenerateRequest(prompt_ids=[1], max_tokens=num_tokens, **fields)
             with (
-                Permit(self.pool, Call("id", "route"), self.model.name, is_owed=True) as permit,
+                Permit(
+                    self.pool, RequestContext("id", "route"), self.model.name, is_owed=True
+                ) as permit,
                 permit.generate(
                     request, lambda token_ids, _: received.extend(token_ids), start_over=forget
                 ) as generation,

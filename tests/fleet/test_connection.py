@@ -12,7 +12,7 @@ from h2.events import RequestReceived
 from hyperframe.frame import GoAwayFrame
 
 from tests.support.processes import long_context_model, text_model_folder
-from tokenwire_protos.security import LinkSecurity
+from tokenwire_common.security import LinkSecurity
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connection import Connection
 from tokenwire_router.fleet.frames import CallFailed

@@ -20,7 +20,7 @@ from tests.limits.support import (
 from tests.support.clients import COMPLETIONS, call, raw_request
 from tests.support.processes import wait_until
 from tokenwire_router.errors import Failure
-from tokenwire_router.runtime.offload import Lane
+from tokenwire_router.runtime.offload import BoundedExecutor
 
 
 def fill_budget(router, stack, num_bytes):
@@ -84,7 +84,7 @@ def test_only_a_huge_request_holds_the_budget_once_admitted(router, padding, lea
 
 
 async def test_a_lane_is_bounded_and_forgets_a_cancelled_job():
-    lane, may_go_on = Lane("trials", num_threads=1, max_waiting=2), threading.Event()
+    lane, may_go_on = BoundedExecutor("trials", num_threads=1, max_waiting=2), threading.Event()
 
     def never_run():
         raise AssertionError

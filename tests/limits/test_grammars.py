@@ -9,7 +9,7 @@ import pytest
 from tests.limits.support import slow_schema, with_schema
 from tests.support.clients import CHAT, call, chat_body
 from tests.support.processes import wait_until
-from tokenwire_protos import grammars
+from tokenwire_common import grammars
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, RequestError
 

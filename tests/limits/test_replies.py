@@ -9,7 +9,7 @@ from tests.support.clients import CHAT, COMPLETIONS, call, chat_body, choices_of
 from tests.support.processes import wait_until
 from tokenwire_router.api.http.sinks import WholeSink
 from tokenwire_router.errors import Failure
-from tokenwire_router.text.logprobs import TokenLogprob
+from tokenwire_router.text.reply.logprobs import TokenLogprob
 
 
 def joined(fields):

@@ -12,7 +12,7 @@ from tokenwire_router.api.realtime.output import Output
 from tokenwire_router.api.realtime.timeline import Timeline
 from tokenwire_router.core.events import Finish
 from tokenwire_router.speech.events import SpokenSegment
-from tokenwire_router.text.sections import Section
+from tokenwire_router.text.reply.sections import Section
 
 
 def item(**fields):

@@ -4,7 +4,7 @@ import torch
 from snac import SNAC
 from snac.layers import NoiseBlock
 
-from tokenwire_router.decoding.signals import Signals, Span
+from tokenwire_router.codec_layers.signals import Signals, Span
 from tokenwire_router.snac.noise import noise_for
 
 

@@ -13,8 +13,8 @@ from tests.speech.test_prompts import load_prompts
 from tests.support.audio import assert_same_waveform, decode_in_chunks, from_pcm, snr_db
 from tests.support.clients import get, sdk, worker_stub
 from tests.support.speech import VOICES
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.process.hub import fetch_checkpoint
+from tokenwire_common.commands import StartupError
+from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.snac import SnacDecoder, SnacTokenParser

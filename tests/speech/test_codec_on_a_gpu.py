@@ -11,8 +11,8 @@ from tests.support.spark import published_size_tensors
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.bicodec import decoder as bicodec_module
 from tokenwire_router.bicodec.spec import bicodec_spec
-from tokenwire_router.decoding.streams import Feed
-from tokenwire_router.decoding.weights import Weights
+from tokenwire_router.codec_layers.streams import Feed
+from tokenwire_router.codec_layers.weights import Weights
 from tokenwire_router.snac import SnacDecoder
 from tokenwire_router.snac.spec import snac_spec
 from tokenwire_router.speech.codec_server import batch_codes

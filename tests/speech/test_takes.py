@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
 from tokenwire_router.speech.playback import Playback
 from tokenwire_router.speech.segment import Segment, Studio
@@ -62,7 +62,7 @@ class Model:
     """A permit whose generations give the take that their seed names, `pace` tokens at a time."""
 
     def __init__(self, takes, pace):
-        self.call, self.num_running = Call("id", "route"), 0
+        self.context, self.num_running = RequestContext("id", "route"), 0
         self._takes, self._pace = takes, pace
 
     @contextmanager
@@ -110,7 +110,7 @@ def hear(*takes, is_live=True, pace=1):
         assert isinstance(failure, Failure) and failure.code == "speech_failed"
         return heard, str(failure)
     assert not model.num_running
-    return heard, model.call.num_stuck_sentences
+    return heard, model.context.num_stuck_sentences
 
 
 def test_pauses_of_either_kind_pass():

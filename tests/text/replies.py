@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from tokenwire_router.text.reply_format import ReplyParser
-from tokenwire_router.text.sections import CONTENT, REASONING, Section
+from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
+from tokenwire_router.text.reply.spec import ReplyParser
 
 
 def tool(name, parameters=None, **properties):

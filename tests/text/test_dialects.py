@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.families import WRITINGS, own_family
 from tests.text.replies import Read, read, read_any_way, same_json, tool
-from tokenwire_router.text.dialects.table import DIALECTS
-from tokenwire_router.text.reply_format import ReplyParser
+from tokenwire_router.text.reply.dialects.table import DIALECTS
+from tokenwire_router.text.reply.spec import ReplyParser
 
 pytestmark = pytest.mark.parametrize("name", WRITINGS)
 

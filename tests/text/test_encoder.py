@@ -6,8 +6,8 @@ import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 from tests.support.text import SAMPLE, byte_level_tokenizer
-from tokenwire_router.text import encoder as encoder_module
-from tokenwire_router.text.encoder import Encoder
+from tokenwire_router.text.prompt import encoder as encoder_module
+from tokenwire_router.text.prompt.encoder import Encoder
 
 QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"

@@ -11,8 +11,8 @@ from llguidance import LLMatcher, LLTokenizer
 from tests.support.families import WRITINGS, own_family
 from tests.text.replies import read, tool
 from tokenwire_protos.validation import RequestError
-from tokenwire_router.text.decoder import TextDecoder
-from tokenwire_router.text.grammar import write_grammar
+from tokenwire_router.text.reply.decoder import TextDecoder
+from tokenwire_router.text.reply.grammar import write_grammar
 
 SHORT = {"type": "string", "maxLength": 20}
 PLAN = {

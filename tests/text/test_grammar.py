@@ -11,8 +11,8 @@ from llguidance import LLMatcher, LLTokenizer
 from tests.support.chat_models import CHAT_MODELS, TOOLS, WEATHER
 from tests.text.test_reply_parser import format_of, parse
 from tokenwire_router.api.openai.tools import Function, Tool
-from tokenwire_router.text.decoder import TextDecoder
-from tokenwire_router.text.grammar import write_grammar
+from tokenwire_router.text.reply.decoder import TextDecoder
+from tokenwire_router.text.reply.grammar import write_grammar
 
 END = 2
 SCHEMA = WEATHER["parameters"]

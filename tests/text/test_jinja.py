@@ -3,8 +3,8 @@ from transformers import PreTrainedTokenizerFast
 
 from tests.support.chat_models import CHAT_MODELS
 from tests.support.text import byte_fallback_tokenizer
-from tokenwire_router.text.habits import TOOLS
-from tokenwire_router.text.jinja import TemplateRunner
+from tokenwire_router.text.probe.quirks import TOOLS
+from tokenwire_router.text.prompt.jinja import TemplateRunner
 
 _FUNCTION = {"name": "get_weather", "arguments": {"city": "Tromsø", "days": None}}
 _CALL = {"id": "a1b2c3d4e", "type": "function", "function": _FUNCTION}

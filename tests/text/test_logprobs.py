@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.text import byte_level_tokenizer, encode
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.text.detokenizer import Vocabulary
-from tokenwire_router.text.logprobs import describe_token
+from tokenwire_router.text.reply.detokenizer import Vocabulary
+from tokenwire_router.text.reply.logprobs import describe_token
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ from tokenizers import AddedToken, normalizers, pre_tokenizers
 
 from tests.support.text import byte_fallback_tokenizer, byte_level_tokenizer, metaspace_tokenizer
 from tests.text.test_encoder import PARTS, copy_of, laid_out_like_qwen
-from tokenwire_router.text import prompt_cache
-from tokenwire_router.text.encoder import Encoder
-from tokenwire_router.text.prompt_cache import PromptCache
+from tokenwire_router.text.prompt import cache as prompt_cache
+from tokenwire_router.text.prompt.cache import PromptCache
+from tokenwire_router.text.prompt.encoder import Encoder
 
 MARKS = ["<|im_start|>", "<|im_end|>", "<s>", "</s>", "<a>", "<b>", "<c>", "<d>", "<e>", "<f>"]
 

@@ -16,7 +16,7 @@ from tests.support.families import (
 from tests.text.replies import Read, read_any_way, same_json, tool
 from tests.text.test_forced_calls import CALLS, TOOLS, allows
 from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.decoder import TextDecoder
+from tokenwire_router.text.reply.decoder import TextDecoder
 
 FAMILIES_OF_DIALECT = {
     "apertus": ["apertus"],

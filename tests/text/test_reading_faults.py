@@ -11,7 +11,7 @@ from tests.support.chat_models import CHAT_MODELS
 from tests.support.families import WRITINGS, Family, own_family
 from tests.text.replies import Read, read_any_way, same_json, tool
 from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.reply_format import ReplyParser
+from tokenwire_router.text.reply.spec import ReplyParser
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 TOOLS = [tool("f", a=STRING, b=STRING, n=INTEGER), tool("g")]

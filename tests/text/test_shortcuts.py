@@ -16,15 +16,15 @@ from tokenwire_router.api.anthropic.events import MessageRendering
 from tokenwire_router.api.http.sinks import StreamSink, WholeSink
 from tokenwire_router.api.openai.chunks import ChatRendering, CompletionRendering
 from tokenwire_router.api.openai.fields import GenerationFields
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.choice import Choice
 from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import Chat, TextRequest
 from tokenwire_router.fleet.failover import Record
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.text import token_tables
 from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.sections import CONTENT
+from tokenwire_router.text.reply import token_tables
+from tokenwire_router.text.reply.sections import CONTENT
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.checkpoint import Checkpoint
 
@@ -81,7 +81,7 @@ class Reply:
             settings = SimpleNamespace(batch_size=batch_size, flush_interval=0.016)
             events = RENDERINGS[route]().events_of_choice(0)
             self.sink = StreamSink(settings, TIMERS_THAT_NEVER_RING, self.client, events)
-        choice = Choice(plan, Permit(self, Call("", ""), "m"), 0, self.sink, Record())
+        choice = Choice(plan, Permit(self, RequestContext("", ""), "m"), 0, self.sink, Record())
         self.is_running = True
         self._task = asyncio.create_task(choice.run())
         await asyncio.sleep(0)

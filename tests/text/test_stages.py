@@ -14,10 +14,10 @@ from tests.support.text import (
     encode,
     metaspace_tokenizer,
 )
-from tokenwire_router.text.batcher import Batcher
-from tokenwire_router.text.decoder import TextDecoder
-from tokenwire_router.text.detokenizer import Vocabulary
-from tokenwire_router.text.stops import StopMatcher
+from tokenwire_router.text.reply.batcher import Batcher
+from tokenwire_router.text.reply.decoder import TextDecoder
+from tokenwire_router.text.reply.detokenizer import Vocabulary
+from tokenwire_router.text.reply.stops import StopMatcher
 
 each_tokenizer = pytest.mark.parametrize(
     "load", [byte_level_tokenizer, byte_fallback_tokenizer, metaspace_tokenizer]

@@ -11,7 +11,7 @@ from tests.engines.client import Client
 from tests.support.processes import program, text_model_folder
 from tests.support.spark import spark_checkpoint
 from tests.worker.hub import Hub
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.replay import ReplayEngine
 

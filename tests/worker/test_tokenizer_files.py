@@ -8,7 +8,7 @@ import pytest
 from tests.support.chat_models import TOOLS
 from tests.support.families import ASK, WRITINGS
 from tests.support.text import metaspace_tokenizer, write_model
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.tokenizer_files import read_tokenizer_files, with_overrides

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.process.hub import fetch_checkpoint
+from tokenwire_common.commands import StartupError
+from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.families import ROUTER_FILES, SpeechHints, find_language_model, recognize
 from tokenwire_worker.tokenizer_files import read_tokenizer_files

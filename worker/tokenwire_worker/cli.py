@@ -12,7 +12,7 @@ import click
 import uvloop
 from click.core import ParameterSource
 
-from tokenwire_protos.process.commands import (
+from tokenwire_common.commands import (
     CONTEXT_SETTINGS,
     PORT,
     CommaSeparated,
@@ -22,8 +22,8 @@ from tokenwire_protos.process.commands import (
     model_flags,
     obey_sigint,
 )
-from tokenwire_protos.process.logs import LOG_FORMAT_FLAG, start_logging
-from tokenwire_protos.security import LinkSecurity
+from tokenwire_common.logs import LOG_FORMAT_FLAG, start_logging
+from tokenwire_common.security import LinkSecurity
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings

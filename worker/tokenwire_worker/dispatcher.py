@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tokenwire_protos.process.logs import log_fields
+from tokenwire_common.logs import log_fields
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import MAX_REQUEST_ID_CHARS, RequestError, check_request
 from tokenwire_worker import metrics

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 
 SPEECH_STYLES = ("orpheus", "maya1", "veena", "svara")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
 
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_protos.transport import join_address
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.engines.base import Output

@@ -8,9 +8,9 @@ import signal
 import socket
 from dataclasses import dataclass
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.rpc_server import RpcServer
-from tokenwire_protos.security import Keyring, LinkSecurity, is_loopback
+from tokenwire_common.commands import StartupError
+from tokenwire_common.rpc_server import RpcServer
+from tokenwire_common.security import Keyring, LinkSecurity, is_loopback
 from tokenwire_protos.transport import join_address
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker import metrics

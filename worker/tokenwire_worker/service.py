@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tokenwire_protos.rpc_server import Context
+from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.transport import split_files
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import GRPC_STATUS, RequestError, check_model_name
@@ -17,7 +17,7 @@ class WorkerService:
         self._dispatcher = dispatcher
         self._tokenizer_files = tokenizer_files
 
-    async def Multiplex(self, commands: AsyncIterator[pb.Commands], context: Context) -> None:
+    async def Multiplex(self, commands: AsyncIterator[pb.Commands], context: RpcContext) -> None:
         async with _errors_as_status(context):
             with self._dispatcher.connect() as outbox:
                 reader = asyncio.create_task(self._obey(commands, outbox))
@@ -40,7 +40,7 @@ class WorkerService:
         finally:
             outbox.wake()
 
-    async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:
+    async def Generate(self, request: pb.GenerateRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):
             with self._dispatcher.connect() as outbox:
                 self._dispatcher.submit(outbox, 0, request)
@@ -61,10 +61,12 @@ class WorkerService:
                     if finish.reason:
                         return
 
-    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+    async def Describe(
+        self, request: pb.DescribeRequest, context: RpcContext
+    ) -> pb.DescribeResponse:
         return pb.DescribeResponse(models=[self._dispatcher.model])
 
-    async def GetTokenizer(self, request: pb.GetTokenizerRequest, context: Context) -> None:
+    async def GetTokenizer(self, request: pb.GetTokenizerRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):
             check_model_name(request.model, self._dispatcher.model)
         for chunk in split_files(self._tokenizer_files):
@@ -72,7 +74,7 @@ class WorkerService:
 
 
 @asynccontextmanager
-async def _errors_as_status(context: Context) -> AsyncIterator[None]:
+async def _errors_as_status(context: RpcContext) -> AsyncIterator[None]:
     try:
         yield
     except RequestError as error:

@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.process.text_files import decode_text
+from tokenwire_common.commands import StartupError
+from tokenwire_common.text_files import decode_text
 from tokenwire_protos.transport import TOOL_FORMAT_FILE
 
 Files = dict[str, bytes]

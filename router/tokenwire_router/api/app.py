@@ -10,8 +10,8 @@ from tokenwire_router.api.anthropic import messages
 from tokenwire_router.api.http import access, playground, status
 from tokenwire_router.api.http.body import defer_continue, json_response
 from tokenwire_router.api.http.connections import check_connection
-from tokenwire_router.api.http.context import CALL, ROUTER
 from tokenwire_router.api.http.errors import STATUS, error_json
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.openai import chat, completions, responses, speech, tokenize, voices
 from tokenwire_router.api.realtime import route as realtime
 from tokenwire_router.api.serving import serving
@@ -64,8 +64,8 @@ async def _around_request(request: web.Request, handler: Handler) -> web.StreamR
             return await _handle(request, handler)
         resource = request.match_info.route.resource
         route = resource.canonical if resource else "unknown"
-        with serving(request.app[ROUTER], route, request.headers) as call:
-            request[CALL] = call
+        with serving(request.app[ROUTER], route, request.headers) as context:
+            request[CONTEXT] = context
             check_connection(request)
             return await _handle(request, handler)
     except Failure as error:
@@ -92,8 +92,8 @@ async def _handle(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    if call := request.get(CALL):
-        response.headers["X-Request-Id"] = call.id
+    if context := request.get(CONTEXT):
+        response.headers["X-Request-Id"] = context.id
     access.add_cors_headers(request, response)
 
 

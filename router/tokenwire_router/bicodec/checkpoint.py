@@ -12,7 +12,7 @@ from tokenwire_router.bicodec.constants import (
     SEMANTIC_CODEBOOK_SIZE,
     WEIGHTS_FILE,
 )
-from tokenwire_router.decoding.weights import Weights, check_settings
+from tokenwire_router.codec_layers.weights import Weights, check_settings
 
 UPSAMPLING_RATES = [8, 5, 4, 2]
 PRENET_DEPTH = 12

@@ -17,11 +17,17 @@ from tokenwire_router.bicodec.constants import (
 )
 from tokenwire_router.bicodec.prenet import Prenet
 from tokenwire_router.bicodec.winograd import WinogradConv
-from tokenwire_router.decoding.layers import Conv, Layer, Upsample, Waveform, residual_units
-from tokenwire_router.decoding.linear import Linear
-from tokenwire_router.decoding.signals import Signals, Span
-from tokenwire_router.decoding.streams import Feed, Samples, Stream, StreamingDecoder, check_codes
-from tokenwire_router.decoding.weights import Weights
+from tokenwire_router.codec_layers.layers import Conv, Layer, Upsample, Waveform, residual_units
+from tokenwire_router.codec_layers.linear import Linear
+from tokenwire_router.codec_layers.signals import Signals, Span
+from tokenwire_router.codec_layers.streams import (
+    Feed,
+    Samples,
+    Stream,
+    StreamingDecoder,
+    check_codes,
+)
+from tokenwire_router.codec_layers.weights import Weights
 
 
 class DecoderStream(Stream):

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from tokenwire_router.bicodec.checkpoint import PRENET_DEPTH
-from tokenwire_router.decoding.layers import Conv, Depthwise
-from tokenwire_router.decoding.linear import Linear
-from tokenwire_router.decoding.signals import Signals
-from tokenwire_router.decoding.weights import Weights
+from tokenwire_router.codec_layers.layers import Conv, Depthwise
+from tokenwire_router.codec_layers.linear import Linear
+from tokenwire_router.codec_layers.signals import Signals
+from tokenwire_router.codec_layers.weights import Weights
 
 # In training, a resampler stands before each opening stack. At ratio 1 it sums three copies.
 _RESAMPLER_GAIN = 3

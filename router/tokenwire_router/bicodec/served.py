@@ -7,8 +7,8 @@ import torch
 from tokenwire_router.bicodec.constants import GLOBAL_CODES_PER_VOICE, WEIGHTS_FILE
 from tokenwire_router.bicodec.decoder import BiCodecDecoder
 from tokenwire_router.bicodec.speaker import SpeakerEncoder
-from tokenwire_router.decoding.streams import Samples, ServedDecoder, Stream
-from tokenwire_router.decoding.weights import fingerprint
+from tokenwire_router.codec_layers.streams import Samples, ServedDecoder, Stream
+from tokenwire_router.codec_layers.weights import fingerprint
 
 
 class ServedBiCodec(ServedDecoder):

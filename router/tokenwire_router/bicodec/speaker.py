@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from tokenwire_router.bicodec.checkpoint import open_checkpoint
 from tokenwire_router.bicodec.constants import SAMPLE_RATE, SAMPLES_PER_TOKEN, SPEAKER_CLIP_S
-from tokenwire_router.decoding.weights import Weights
+from tokenwire_router.codec_layers.weights import Weights
 
 _CLIP_SAMPLES = SPEAKER_CLIP_S * SAMPLE_RATE
 _FFT_SIZE = 1024

@@ -1,7 +1,7 @@
 """Describes BiCodec to the router."""
 
 from tokenwire_router.bicodec.constants import CODEC_FILES, SAMPLE_RATE, TOKENS_PER_SECOND
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 
 
 def bicodec_spec(source: str, lookahead: int, revision: str | None = None) -> CodecSpec:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenwire_router.decoding.signals import Surroundings
+from tokenwire_router.codec_layers.signals import Surroundings
 
 _NUM_TAPS = 7
 # With infinity. Among simple fractions, these amplify rounding errors least: about 12 times.

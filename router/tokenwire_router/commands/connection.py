@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from tokenwire_protos.process.commands import CommaSeparated
+from tokenwire_common.commands import CommaSeparated
 
 T = TypeVar("T")
 

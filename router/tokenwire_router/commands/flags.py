@@ -7,7 +7,7 @@ from typing import Any
 import click
 import platformdirs
 
-from tokenwire_protos.process.commands import (
+from tokenwire_common.commands import (
     FILE,
     PORT,
     CommaSeparated,
@@ -15,13 +15,13 @@ from tokenwire_protos.process.commands import (
     Seconds,
     StartupError,
 )
-from tokenwire_protos.process.logs import LOG_FORMAT_FLAG
-from tokenwire_protos.process.text_files import decode_text
-from tokenwire_protos.security import Certificate, LinkSecurity
+from tokenwire_common.logs import LOG_FORMAT_FLAG
+from tokenwire_common.security import Certificate, LinkSecurity
+from tokenwire_common.text_files import decode_text
 from tokenwire_router.bicodec.constants import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, MIN_LOOKAHEAD
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.snac.constants import PUBLISHED_NAME as SNAC_NAME
-from tokenwire_router.text.dialects.table import DIALECTS
+from tokenwire_router.text.reply.dialects.table import DIALECTS
 
 
 def router_flags() -> list[click.Parameter]:

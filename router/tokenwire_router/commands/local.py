@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.process.hub import fetch_checkpoint
+from tokenwire_common.commands import StartupError
+from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.commands.server import RouterServer
 from tokenwire_router.fleet.discovery import Target

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from tokenwire_protos.process.commands import CONTEXT_SETTINGS, require_extra
+from tokenwire_common.commands import CONTEXT_SETTINGS, require_extra
 from tokenwire_router.commands.connection import (
     ClientError,
     Failure,

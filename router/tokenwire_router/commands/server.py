@@ -13,8 +13,8 @@ from typing import Any, Self
 import prometheus_client
 from aiohttp import web
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.security import is_loopback
+from tokenwire_common.commands import StartupError
+from tokenwire_common.security import is_loopback
 from tokenwire_protos.transport import join_address
 from tokenwire_router.api.app import create_app
 from tokenwire_router.api.grpc.server import serving_grpc

@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from tokenwire_protos.process.commands import CONTEXT_SETTINGS
+from tokenwire_common.commands import CONTEXT_SETTINGS
 from tokenwire_router.commands.connection import RouterClient, connection_flags, printable
 from tokenwire_router.commands.tables import print_table
 

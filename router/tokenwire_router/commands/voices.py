@@ -10,7 +10,7 @@ from urllib.parse import quote
 import click
 import msgspec
 
-from tokenwire_protos.process.commands import CONTEXT_SETTINGS
+from tokenwire_common.commands import CONTEXT_SETTINGS
 from tokenwire_router.commands.connection import (
     ClientError,
     RouterClient,

@@ -8,18 +8,18 @@ from tokenwire_router.core.events import Finish, TextSink, Usage
 from tokenwire_router.core.plan import Plan
 from tokenwire_router.fleet.failover import Record
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.text.dialects.scanner import ALWAYS
-from tokenwire_router.text.logprobs import describe_token
-from tokenwire_router.text.reply_format import ReplyParser
-from tokenwire_router.text.sections import REASONING, Event
-from tokenwire_router.text.token_tables import KnownTexts
+from tokenwire_router.text.reply.dialects.scanner import ALWAYS
+from tokenwire_router.text.reply.logprobs import describe_token
+from tokenwire_router.text.reply.sections import REASONING, Event
+from tokenwire_router.text.reply.spec import ReplyParser
+from tokenwire_router.text.reply.token_tables import KnownTexts
 
 
 class Choice:
     """Turns the tokens of one generation into events on a sink."""
 
     __slots__ = (
-        "_call", "_decoder", "_generation", "_index", "_is_hiding", "_may_close", "_may_leak",
+        "_context", "_decoder", "_generation", "_index", "_is_hiding", "_may_close", "_may_leak",
         "_parser", "_plan", "_sink", "_tables", "_texts",
     )  # fmt: skip
 
@@ -28,7 +28,7 @@ class Choice:
     ) -> None:
         request = plan.request
         self._plan = plan
-        self._call = permit.call
+        self._context = permit.context
         self._index = index
         self._sink = sink
         is_watched = request.top_logprobs is not None or plan.closer_ids
@@ -52,7 +52,7 @@ class Choice:
         with self._generation as generation:
             reason = await generation.wait()
         finish = self._end(reason)
-        self._call.finish_reasons.append(finish.reason)
+        self._context.finish_reasons.append(finish.reason)
         self._sink.finish(finish)
 
         is_first_of_prompt = self._index % self._plan.request.n == 0
@@ -87,7 +87,7 @@ class Choice:
             (last_id,) = self._generation.token_ids[-1:] or (0,)
             end_token = self._plan.version.tokenizer.vocabulary.name_of(last_id)
             self._emit(parser.finish(text, is_cut=is_cut, end_token=end_token), time.monotonic())
-            self._call.num_unread_calls += parser.num_unread_calls
+            self._context.num_unread_calls += parser.num_unread_calls
             if parser.has_cut_call:
                 return Finish("length", has_cut_call=True)
         elif text:

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.core.shortcut import TextShortcut
 from tokenwire_router.fleet.generation import Shortcut
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import Section
-from tokenwire_router.text.token_tables import KnownTexts
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import Section
+from tokenwire_router.text.reply.token_tables import KnownTexts
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 

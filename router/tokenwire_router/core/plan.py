@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokenwire_protos.grammars import check_grammar
+from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import check_request
 from tokenwire_router.core.requests import Chat, RawPrompts, TextRequest
@@ -12,10 +12,10 @@ from tokenwire_router.core.session import name_session
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import bad_request, quoted, renaming_params
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.decoder import TextDecoder
-from tokenwire_router.text.grammar import write_grammar
-from tokenwire_router.text.reply_format import PLAIN_TEXT, ReplyFormat
-from tokenwire_router.text.token_tables import TokenTables
+from tokenwire_router.text.reply.decoder import TextDecoder
+from tokenwire_router.text.reply.grammar import write_grammar
+from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplyFormat
+from tokenwire_router.text.reply.token_tables import TokenTables
 from tokenwire_router.typedefs import Json
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
-from tokenwire_protos.security import Keyring
+from tokenwire_common.security import Keyring
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime import metrics

@@ -7,7 +7,7 @@ stages are idle.
 
 from collections.abc import Callable
 
-from tokenwire_router.text.token_tables import KnownTexts
+from tokenwire_router.text.reply.token_tables import KnownTexts
 
 Feed = Callable[[list[str], float], None]
 

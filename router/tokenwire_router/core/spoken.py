@@ -8,8 +8,8 @@ from tokenwire_router.core.events import Finish, TextSink, Usage
 from tokenwire_router.core.text import TextReply
 from tokenwire_router.speech.events import SpeechSink
 from tokenwire_router.speech.text_feed import TextFeed
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import CONTENT, Section
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import CONTENT, Section
 
 if TYPE_CHECKING:
     from tokenwire_router.speech.narration import Narration

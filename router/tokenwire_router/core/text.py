@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.core.choice import Choice
 from tokenwire_router.core.events import TextSink, Usage
@@ -18,15 +18,15 @@ from tokenwire_router.fleet.permit import Permit
 
 @asynccontextmanager
 async def admit_text(
-    catalog: Catalog, call: Call, request: TextRequest
+    catalog: Catalog, context: RequestContext, request: TextRequest
 ) -> AsyncIterator["TextReply"]:
     """Entering raises every refusal that the router can foresee, and waits for no worker."""
-    call.operation = "text_completion" if request.is_raw else "chat"
+    context.operation = "text_completion" if request.is_raw else "chat"
     version = _find_version(catalog, request)
-    plan = await make_plan(version, request, call.session_key)
+    plan = await make_plan(version, request, context.session_key)
     with ExitStack() as permits:
         is_owed = catalog.has_heir(version, request.model)  # it was replaced during the planning
-        permit = version.admit(call, request.model, plan.num_choices, is_owed=is_owed)
+        permit = version.admit(context, request.model, plan.num_choices, is_owed=is_owed)
         yield TextReply(catalog, plan, permits.enter_context(permit), permits)
 
 
@@ -68,11 +68,11 @@ class TextReply:
 
     async def _plan_again(self) -> None:
         """The model was replaced by one with other tokens, before the client had any."""
-        request, call = self.request, self._attempts[0][1].call
+        request, context = self.request, self._attempts[0][1].context
         version = _find_version(self._catalog, request)
-        permit = version.admit(call, request.model, self.num_choices, is_owed=True)
+        permit = version.admit(context, request.model, self.num_choices, is_owed=True)
         self._permits.enter_context(permit)
-        self._attempts.append((await make_plan(version, request, call.session_key), permit))
+        self._attempts.append((await make_plan(version, request, context.session_key), permit))
 
 
 def _find_version(catalog: Catalog, request: TextRequest) -> Version:

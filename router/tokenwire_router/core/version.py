@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.fleet.permit import Permit
@@ -44,9 +44,14 @@ class Version:
         return asked_name if asked_name and asked_name in self.names else self.model.name
 
     def admit(
-        self, call: Call, asked_name: str | None, size: int = 1, *, is_owed: bool = False
+        self,
+        context: RequestContext,
+        asked_name: str | None,
+        size: int = 1,
+        *,
+        is_owed: bool = False,
     ) -> Permit:
-        return Permit(self.pool, call, self.name_for(asked_name), size, is_owed=is_owed)
+        return Permit(self.pool, context, self.name_for(asked_name), size, is_owed=is_owed)
 
     async def close(self, failure: Failure) -> None:
         if self.speech:

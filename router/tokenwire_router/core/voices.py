@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure
-from tokenwire_router.runtime.offload import Lane
+from tokenwire_router.runtime.offload import BoundedExecutor
 from tokenwire_router.speech.voices import BUILT_IN_VOICES
 
 if TYPE_CHECKING:
     from tokenwire_router.speech.model import SpeechModel
 
 # A listing reads every voice's file, and must not take the threads that encode audio.
-_listings = Lane("voice listings", num_threads=1, max_waiting=256)
+_listings = BoundedExecutor("voice listings", num_threads=1, max_waiting=256)
 
 
 @dataclass(frozen=True)

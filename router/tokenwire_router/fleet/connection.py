@@ -16,7 +16,7 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
 
-from tokenwire_protos.security import LinkSecurity
+from tokenwire_common.security import LinkSecurity
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S, join_address
 from tokenwire_router.fleet.frames import (
     WINDOW_BYTES,

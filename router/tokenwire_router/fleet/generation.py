@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
-from tokenwire_router.call import Call, Stay
+from tokenwire_router.context import RequestContext, Stay
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.failover import Evidence, Loss, Record, assign_blame
 
@@ -56,7 +56,7 @@ class Generation:
     """
 
     __slots__ = (
-        "_call", "_ended", "_num_resumed", "_on_move", "_on_prefill", "_on_tokens", "_outcome",
+        "_context", "_ended", "_num_resumed", "_on_move", "_on_prefill", "_on_tokens", "_outcome",
         "_pool", "_seed", "_start_over", "_stay", "logprobs", "model_name", "num_shortcuts",
         "prefill", "record", "request", "session", "shortcut", "token_ids",
     )  # fmt: skip
@@ -64,7 +64,7 @@ class Generation:
     def __init__(
         self,
         pool: Placer,
-        call: Call,
+        context: RequestContext,
         model_name: str,
         request: pb.GenerateRequest,
         seed: int | None,
@@ -85,7 +85,7 @@ class Generation:
         self.shortcut: Shortcut | None = None  # its owner may set one at any `on_tokens`
         self.num_shortcuts = 0
         self._pool = pool
-        self._call = call
+        self._context = context
         self._seed = seed
         self._stay: Stay | None = None
         self._on_tokens = on_tokens
@@ -102,9 +102,9 @@ class Generation:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        self._call.prompt_tokens += len(self.request.prompt_ids)
-        self._call.cached_tokens += self.cached_tokens
-        self._call.output_tokens += len(self.token_ids)
+        self._context.prompt_tokens += len(self.request.prompt_ids)
+        self._context.cached_tokens += self.cached_tokens
+        self._context.output_tokens += len(self.token_ids)
         # Our owner refers to us, and a cycle would wait for the collector.
         del self._on_tokens, self._on_prefill, self._on_move, self._start_over
         self.shortcut = None
@@ -146,7 +146,7 @@ class Generation:
     def note_place(self, worker: str | None) -> None:
         """Its pool has given it to `worker`, or put it in the queue."""
         self._end_stay()
-        self._stay = self._call.begin_stay(worker)
+        self._stay = self._context.begin_stay(worker)
 
     def _end_stay(self) -> None:
         if self._stay:
@@ -169,7 +169,7 @@ class Generation:
     def write_request(self, message: pb.GenerateRequest) -> None:
         """Fills in what is left to be done. Until now, the prompt has not been copied."""
         message.CopyFrom(self.request)
-        message.request_id = self._call.id
+        message.request_id = self._context.id
         message.ClearField("model")  # the worker may know it by another of its names
         if self._seed is not None:
             message.sampling.seed = (self._seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
@@ -189,7 +189,7 @@ class Generation:
             if self.shortcut and len(token_ids) == 1 and self.shortcut.take(token_ids[0], now):
                 self.num_shortcuts += 1
             else:
-                self._call.first_token_at = self._call.first_token_at or now
+                self._context.first_token_at = self._context.first_token_at or now
                 self._on_tokens(token_ids, now)
         except Exception as error:
             self.end(error)
@@ -219,7 +219,7 @@ class Generation:
             else:
                 self.end(worker_lost(f"Constrained output cannot go on at another worker. {cause}"))
         if self._outcome is None:
-            self._call.num_failovers += 1
+            self._context.num_failovers += 1
             if self._stay:
                 self._stay.was_moved = True
             if self._on_move:

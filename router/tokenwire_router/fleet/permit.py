@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.fleet.failover import Record
 from tokenwire_router.fleet.generation import Generation, OnTokens
 from tokenwire_router.fleet.pool import Pool
@@ -18,19 +18,25 @@ class Permit:
     that was already admitted elsewhere.
     """
 
-    __slots__ = ("_is_owed", "_model_name", "_pool", "_size", "call")
+    __slots__ = ("_is_owed", "_model_name", "_pool", "_size", "context")
 
     def __init__(
-        self, pool: Pool, call: Call, model_name: str, size: int = 1, *, is_owed: bool = False
+        self,
+        pool: Pool,
+        context: RequestContext,
+        model_name: str,
+        size: int = 1,
+        *,
+        is_owed: bool = False,
     ) -> None:
-        self.call = call
+        self.context = context
         self._pool = pool
         self._model_name = model_name
         self._size = size
         self._is_owed = is_owed
 
     def __enter__(self) -> Self:
-        self.call.model = self.call.model or self._pool.model.name
+        self.context.model = self.context.model or self._pool.model.name
         if not self._is_owed:
             self._pool.check_room(self._size)
         self._pool.num_admitted += self._size
@@ -62,7 +68,7 @@ class Permit:
         """
         return Generation(
             self._pool,
-            self.call,
+            self.context,
             self._model_name,
             request,
             seed,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import (
     BUDGET_BYTES,
@@ -27,7 +27,7 @@ class ByteBudget:
         self.num_bytes_held = 0
         self._is_return_due = False
 
-    def check_room(self, call: Call, num_bytes: int) -> None:
+    def check_room(self, context: RequestContext, num_bytes: int) -> None:
         """Raises if the call could not now hold that much in all."""
         if num_bytes <= SMALL_REQUEST_BYTES:
             return
@@ -36,33 +36,33 @@ class ByteBudget:
         if num_bytes > limit:
             message = f"The request and its reply need more than the limit of {limit >> 20} MiB."
             raise Failure(Kind.TOO_LARGE, message, code="request_too_large")
-        if self.num_bytes_held - call.num_bytes_held + num_bytes > limit:
+        if self.num_bytes_held - context.num_bytes_held + num_bytes > limit:
             message = f"Large requests have used up the router's budget of {limit >> 20} MiB."
             raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
 
-    def hold(self, call: Call, num_bytes: int) -> None:
+    def hold(self, context: RequestContext, num_bytes: int) -> None:
         """Sets what the call holds in all, or raises. To hold less is never refused."""
-        if num_bytes > call.num_bytes_held:
-            self.check_room(call, num_bytes)
-        self.num_bytes_held += num_bytes - call.num_bytes_held
-        call.num_bytes_held = num_bytes
+        if num_bytes > context.num_bytes_held:
+            self.check_room(context, num_bytes)
+        self.num_bytes_held += num_bytes - context.num_bytes_held
+        context.num_bytes_held = num_bytes
 
-    def add(self, call: Call, num_bytes: int) -> None:
-        self.hold(call, call.num_bytes_held + num_bytes)
+    def add(self, context: RequestContext, num_bytes: int) -> None:
+        self.hold(context, context.num_bytes_held + num_bytes)
 
-    def release_if_ordinary(self, call: Call) -> None:
+    def release_if_ordinary(self, context: RequestContext) -> None:
         """For a request that has been admitted: its permit now bounds how many there are."""
-        if call.num_bytes_held <= ORDINARY_REQUEST_BYTES:
-            self.release(call)
+        if context.num_bytes_held <= ORDINARY_REQUEST_BYTES:
+            self.release(context)
 
-    def release(self, call: Call) -> None:
-        if not call.num_bytes_held:
+    def release(self, context: RequestContext) -> None:
+        if not context.num_bytes_held:
             return
-        was_huge = call.num_bytes_held > ORDINARY_REQUEST_BYTES
+        was_huge = context.num_bytes_held > ORDINARY_REQUEST_BYTES
         if (was_huge or self.num_bytes_held > _WORTH_RETURNING_BYTES) and not self._is_return_due:
             self._is_return_due = True
             asyncio.get_running_loop().call_later(_RETURN_AFTER_S, self._return_memory)
-        self.hold(call, 0)
+        self.hold(context, 0)
 
     def _return_memory(self) -> None:
         self._is_return_due = False

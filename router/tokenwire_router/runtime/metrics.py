@@ -8,7 +8,7 @@ import time
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _LAG_PROBE_S = 0.5
@@ -53,28 +53,28 @@ _BY_MODEL = (
 )
 
 
-def observe(call: Call, outcome: str) -> None:
-    model = call.model or ""
-    _REQUESTS.labels(call.route, model, outcome).inc()
+def observe(context: RequestContext, outcome: str) -> None:
+    model = context.model or ""
+    _REQUESTS.labels(context.route, model, outcome).inc()
     if not model:
         return
-    _TOKENS.labels(model, "prompt").inc(call.prompt_tokens)
-    _TOKENS.labels(model, "cached").inc(call.cached_tokens)
-    _TOKENS.labels(model, "output").inc(call.output_tokens)
-    _HEARTBEATS.labels(model).inc(call.num_heartbeats)
-    _FAILOVERS.labels(model).inc(call.num_failovers)
-    _UNDERRUNS.labels(model).inc(call.num_underruns)
-    _STUCK.labels(model).inc(call.num_stuck_sentences)
-    _UNREAD_CALLS.labels(model).inc(call.num_unread_calls)
+    _TOKENS.labels(model, "prompt").inc(context.prompt_tokens)
+    _TOKENS.labels(model, "cached").inc(context.cached_tokens)
+    _TOKENS.labels(model, "output").inc(context.output_tokens)
+    _HEARTBEATS.labels(model).inc(context.num_heartbeats)
+    _FAILOVERS.labels(model).inc(context.num_failovers)
+    _UNDERRUNS.labels(model).inc(context.num_underruns)
+    _STUCK.labels(model).inc(context.num_stuck_sentences)
+    _UNREAD_CALLS.labels(model).inc(context.num_unread_calls)
     for histogram, happened_at in (
-        (_FIRST_BYTE, call.first_byte_at),
-        (_FIRST_TOKEN, call.first_token_at),
-        (_FIRST_AUDIO, call.first_audio_at),
+        (_FIRST_BYTE, context.first_byte_at),
+        (_FIRST_TOKEN, context.first_token_at),
+        (_FIRST_AUDIO, context.first_audio_at),
     ):
         if happened_at:
-            histogram.labels(model).observe(happened_at - call.started_at)
-    if call.num_writes and call.output_tokens:
-        _BATCH.labels(model).observe(call.output_tokens / call.num_writes)
+            histogram.labels(model).observe(happened_at - context.started_at)
+    if context.num_writes and context.output_tokens:
+        _BATCH.labels(model).observe(context.output_tokens / context.num_writes)
 
 
 def forget_model(name: str) -> None:

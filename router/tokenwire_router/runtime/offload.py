@@ -14,7 +14,7 @@ _INLINE_BYTES = 6 << 10
 _HUGE_BYTES = 1 << 20
 
 
-class Lane:
+class BoundedExecutor:
     """Threads with a bounded queue of their own, so that one kind of work delays no other."""
 
     def __init__(self, what: str, num_threads: int, max_waiting: int) -> None:
@@ -41,9 +41,9 @@ def _do(job: list[Callable[[], T]]) -> T:
     return job.pop()()
 
 
-_large = Lane("large requests", num_threads=2, max_waiting=4096)
+_large = BoundedExecutor("large requests", num_threads=2, max_waiting=4096)
 # One at a time, which bounds the memory that they take while they are worked on.
-_huge = Lane("huge requests", num_threads=1, max_waiting=256)
+_huge = BoundedExecutor("huge requests", num_threads=1, max_waiting=256)
 
 
 async def offload(num_bytes: int, work: Callable[[], T]) -> T:

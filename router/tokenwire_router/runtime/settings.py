@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tokenwire_protos.security import Certificate, LinkSecurity
+from tokenwire_common.security import Certificate, LinkSecurity
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
-from tokenwire_router.call import Call, Stay
+from tokenwire_router.context import RequestContext, Stay
 
 
 class Tracer:
@@ -26,7 +26,7 @@ class Tracer:
         provider.add_span_processor(BatchSpanProcessor(_new_exporter()))
         self._tracer = provider.get_tracer("tokenwire")
 
-    def report(self, call: Call, outcome: str, headers: Mapping[str, str]) -> None:
+    def report(self, context: RequestContext, outcome: str, headers: Mapping[str, str]) -> None:
         """`headers` may hold the caller's `traceparent`."""
         ended_at = time.monotonic()
         offset_s = time.time() - ended_at
@@ -35,34 +35,36 @@ class Tracer:
             return round((moment + offset_s) * 1e9)
 
         span = self._tracer.start_span(
-            f"{call.operation} {call.model}" if call.operation and call.model else call.route,
+            f"{context.operation} {context.model}"
+            if context.operation and context.model
+            else context.route,
             propagate.extract(headers, Context()),
             trace.SpanKind.SERVER,
-            _attributes(call, outcome),
-            start_time=clock(call.started_at),
+            _attributes(context, outcome),
+            start_time=clock(context.started_at),
         )
         if not span.is_recording():
             return
         for name, moment in (
-            ("first_token", call.first_token_at),
-            ("first_audio", call.first_audio_at),
+            ("first_token", context.first_token_at),
+            ("first_audio", context.first_audio_at),
         ):
             if moment:
                 span.add_event(name, timestamp=clock(moment))
-        for stay in call.stays or ():
+        for stay in context.stays or ():
             child = self._start_child(span, stay, clock(stay.started_at))
             child.end(clock(stay.ended_at or ended_at))
-        if call.failure and call.failure.kind.is_ours:
+        if context.failure and context.failure.kind.is_ours:
             span.set_status(trace.StatusCode.ERROR)  # its message may quote the client
         span.end(clock(ended_at))
 
     def _start_child(self, parent: trace.Span, stay: Stay, start_time: int) -> trace.Span:
-        context = trace.set_span_in_context(parent, Context())
+        within = trace.set_span_in_context(parent, Context())
         if not stay.worker:
-            return self._tracer.start_span("queue", context, start_time=start_time)
+            return self._tracer.start_span("queue", within, start_time=start_time)
         child = self._tracer.start_span(
             "attempt",
-            context,
+            within,
             trace.SpanKind.CLIENT,
             {"tokenwire.worker": stay.worker},
             start_time=start_time,
@@ -72,22 +74,22 @@ class Tracer:
         return child
 
 
-def _attributes(call: Call, outcome: str) -> dict[str, str | int | float | list[str]]:
-    failure = call.failure
-    first_token_s = call.first_token_at and call.first_token_at - call.started_at
+def _attributes(context: RequestContext, outcome: str) -> dict[str, str | int | float | list[str]]:
+    failure = context.failure
+    first_token_s = context.first_token_at and context.first_token_at - context.started_at
     attributes: dict[str, str | int | float | list[str] | None] = {
-        "gen_ai.operation.name": call.operation,
-        "gen_ai.provider.name": call.model and "tokenwire",
-        "gen_ai.request.model": call.model,
-        "gen_ai.response.model": call.model,
-        "gen_ai.response.finish_reasons": call.finish_reasons,
+        "gen_ai.operation.name": context.operation,
+        "gen_ai.provider.name": context.model and "tokenwire",
+        "gen_ai.request.model": context.model,
+        "gen_ai.response.model": context.model,
+        "gen_ai.response.finish_reasons": context.finish_reasons,
         "gen_ai.response.time_to_first_chunk": first_token_s,
-        "gen_ai.usage.input_tokens": call.prompt_tokens,
-        "gen_ai.usage.cache_read.input_tokens": call.cached_tokens,
-        "gen_ai.usage.output_tokens": call.output_tokens,
+        "gen_ai.usage.input_tokens": context.prompt_tokens,
+        "gen_ai.usage.cache_read.input_tokens": context.cached_tokens,
+        "gen_ai.usage.output_tokens": context.output_tokens,
         "error.type": (failure.code or failure.kind.name.lower()) if failure else None,
-        "tokenwire.request_id": call.id,
-        "tokenwire.route": call.route,
+        "tokenwire.request_id": context.id,
+        "tokenwire.route": context.route,
         "tokenwire.outcome": outcome,
     }
     return {key: value for key, value in attributes.items() if value}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from tokenwire_router.decoding.weights import CheckpointError, Weights, check_settings
+from tokenwire_router.codec_layers.weights import CheckpointError, Weights, check_settings
 from tokenwire_router.snac.constants import CODEBOOK_SIZE, CONFIG_FILE, SAMPLE_RATE, WEIGHTS_FILE
 
 UPSAMPLING_RATES = [8, 8, 4, 2]

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
-from tokenwire_router.decoding.layers import Depthwise, Upsample, Waveform, residual_units
-from tokenwire_router.decoding.linear import Linear
-from tokenwire_router.decoding.signals import Signals, Span
-from tokenwire_router.decoding.streams import Feed, Samples, Stream, StreamingDecoder
-from tokenwire_router.decoding.weights import Weights
+from tokenwire_router.codec_layers.layers import Depthwise, Upsample, Waveform, residual_units
+from tokenwire_router.codec_layers.linear import Linear
+from tokenwire_router.codec_layers.signals import Signals, Span
+from tokenwire_router.codec_layers.streams import Feed, Samples, Stream, StreamingDecoder
+from tokenwire_router.codec_layers.weights import Weights
 from tokenwire_router.snac.checkpoint import UPSAMPLING_RATES, open_checkpoint
 from tokenwire_router.snac.constants import CODEBOOK_SIZE, CODES_PER_FRAME
 from tokenwire_router.snac.noise import noise_for

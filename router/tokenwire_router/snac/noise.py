@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from tokenwire_router.decoding.signals import Signals
+from tokenwire_router.codec_layers.signals import Signals
 
 # Those of SplitMix64, as the signed integers that torch has. Its products wrap around.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from tokenwire_router.decoding.streams import Samples, ServedDecoder, Stream
-from tokenwire_router.decoding.weights import fingerprint
+from tokenwire_router.codec_layers.streams import Samples, ServedDecoder, Stream
+from tokenwire_router.codec_layers.weights import fingerprint
 from tokenwire_router.snac.constants import WEIGHTS_FILE
 from tokenwire_router.snac.decoder import SnacDecoder
 

@@ -1,6 +1,6 @@
 """Describes SNAC to the router."""
 
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 from tokenwire_router.snac.constants import (
     CODES_PER_FRAME,
     CODES_PER_SECOND,

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.speech import codec_messages as messages

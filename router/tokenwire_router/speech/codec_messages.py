@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 
 LENGTH = struct.Struct("<I")
 

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Self, TypeVar
 
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 from tokenwire_router.speech import codec_messages as messages
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from tokenwire_protos.process.hub import fetch_checkpoint
-from tokenwire_router.decoding.spec import CodecSpec
-from tokenwire_router.decoding.streams import ServedDecoder, Stream
+from tokenwire_common.hub import fetch_checkpoint
+from tokenwire_router.codec_layers.spec import CodecSpec
+from tokenwire_router.codec_layers.streams import ServedDecoder, Stream
 from tokenwire_router.speech import codec_messages as messages
 
 # The audio in a batch. A CPU gains little from more, and first audio waits for the one in progress.

@@ -4,7 +4,7 @@ import asyncio
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from tokenwire_protos.process.commands import StartupError, require_extra
+from tokenwire_common.commands import StartupError, require_extra
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.runtime.settings import Settings

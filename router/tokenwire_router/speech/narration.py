@@ -114,7 +114,7 @@ class Narration:
         """There is no data for the sink if the encoder has a file."""
         if data:
             if self._playback.is_live:
-                call = self._permit.call
-                call.first_audio_at = call.first_audio_at or time.monotonic()
-                call.num_underruns = self._playback.num_underruns
+                context = self._permit.context
+                context.first_audio_at = context.first_audio_at or time.monotonic()
+                context.num_underruns = self._playback.num_underruns
             await self._sink.write_audio(data)

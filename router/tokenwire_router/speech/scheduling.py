@@ -8,7 +8,7 @@ They share the time that the seated leave, and get a turn now and then even if t
 import math
 from collections.abc import Collection, Iterable
 
-from tokenwire_router.decoding.spec import CodecSpec
+from tokenwire_router.codec_layers.spec import CodecSpec
 from tokenwire_router.speech.utterance import Utterance
 
 Batch = list[tuple[Utterance, int]]

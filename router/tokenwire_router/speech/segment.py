@@ -85,9 +85,9 @@ class Segment:
                 await self._play_take(self._take, on_audio)
                 break
         if self._take.is_cut:
-            call = self._studio.permit.call
-            call.num_stuck_sentences += 1
-            log.warning("Sentence %d of %s got stuck, and ends there", self._index + 1, call.id)
+            context = self._studio.permit.context
+            context.num_stuck_sentences += 1
+            log.warning("Sentence %d of %s got stuck, and ends there", self._index + 1, context.id)
 
     def _start_take(self) -> None:
         studio, speaker = self._studio, self._studio.speaker

@@ -14,14 +14,14 @@ from tokenwire_protos.validation import check_prompt_length
 from tokenwire_router.errors import bad_request
 from tokenwire_router.runtime.limits import MAX_PROMPT_CACHE_BYTES
 from tokenwire_router.runtime.memory import return_freed_memory
-from tokenwire_router.text.chat_template import ChatTemplate
-from tokenwire_router.text.control_tokens import Escaper
 from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.detokenizer import Vocabulary
-from tokenwire_router.text.encoder import Encoder
-from tokenwire_router.text.prompt_cache import PromptCache
-from tokenwire_router.text.reply_format import ReplyFormat
-from tokenwire_router.text.token_tables import TokenTables
+from tokenwire_router.text.prompt.cache import PromptCache
+from tokenwire_router.text.prompt.chat_template import ChatTemplate
+from tokenwire_router.text.prompt.control_tokens import Escaper
+from tokenwire_router.text.prompt.encoder import Encoder
+from tokenwire_router.text.reply.detokenizer import Vocabulary
+from tokenwire_router.text.reply.spec import ReplyFormat
+from tokenwire_router.text.reply.token_tables import TokenTables
 
 _MIN_CACHED_CHARS = 1024
 _SLICE_CHARS = 1 << 16

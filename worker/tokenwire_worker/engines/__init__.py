@@ -4,7 +4,7 @@ import logging
 import os
 from importlib.util import find_spec
 
-from tokenwire_protos.process.commands import StartupError, require_extra
+from tokenwire_common.commands import StartupError, require_extra
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import Engine, EngineSettings
 from tokenwire_worker.engines.replay import ReplayEngine

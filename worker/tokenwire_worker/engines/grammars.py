@@ -6,7 +6,7 @@ from functools import cached_property
 
 from llguidance import LLMatcher, LLTokenizer
 
-from tokenwire_protos.grammars import cannot_enforce, check_grammar
+from tokenwire_common.grammars import cannot_enforce, check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import msgspec
 
-from tokenwire_protos.process.commands import StartupError
-from tokenwire_protos.process.text_files import decode_text
+from tokenwire_common.commands import StartupError
+from tokenwire_common.text_files import decode_text
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError, check_token_ids
 from tokenwire_worker.checkpoint import Checkpoint, Sizes, find_context_length

@@ -9,7 +9,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.api.anthropic.events import MessageRendering
 from tokenwire_router.api.anthropic.history import Blocks, Turn, template_messages
 from tokenwire_router.api.http.body import json_response, read_request
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.reply import send_streamed, send_whole
 from tokenwire_router.api.openai.fields import Count, as_key
 from tokenwire_router.api.openai.tokenize import encode_past_context
@@ -167,7 +167,7 @@ class MessagesRequest(msgspec.Struct, kw_only=True):
 
 async def create_message(request: web.Request) -> web.StreamResponse:
     fields, text = await read_request(request, MessagesRequest, MessagesRequest.for_core)
-    async with admit_text(request.app[ROUTER].catalog, request[CALL], text) as reply:
+    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
         send = send_streamed if fields.stream else send_whole
         return await send(request, MessageRendering(reply), reply.run)
 

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, contextmanager
 
 import grpc
 
-from tokenwire_protos.rpc_server import Context
+from tokenwire_common.rpc_server import RpcContext
 from tokenwire_router.api.serving import serving
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind
 
@@ -25,20 +25,20 @@ _STATUS = {
 
 @asynccontextmanager
 async def serving_call(
-    router: Router, method: str, context: Context, request_id: str = ""
-) -> AsyncIterator[Call]:
-    metadata = context.invocation_metadata() or ()
+    router: Router, method: str, rpc: RpcContext, request_id: str = ""
+) -> AsyncIterator[RequestContext]:
+    metadata = rpc.invocation_metadata() or ()
     headers = {key: value for key, value in metadata if isinstance(value, str)}
     if request_id:
         headers["x-request-id"] = request_id
     try:
-        with serving(router, f"grpc:{method}", headers) as call, _noticing_a_lost_client():
-            yield call
+        with serving(router, f"grpc:{method}", headers) as context, _noticing_a_lost_client():
+            yield context
     except Failure as error:
         status = _STATUS.get(error.kind, grpc.StatusCode.INTERNAL)
         named = (("x-error-code", error.code),) if error.code else ()
         with _noticing_a_lost_client():
-            await context.abort(status, str(error), named)
+            await rpc.abort(status, str(error), named)
 
 
 @contextmanager

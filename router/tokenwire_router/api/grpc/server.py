@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tokenwire_protos.rpc_server import RpcServer
+from tokenwire_common.rpc_server import RpcServer
 from tokenwire_router.api.grpc.speech import SpeechService
 from tokenwire_router.api.grpc.worker import WorkerService
 from tokenwire_router.core.router import Router

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import grpc
 
-from tokenwire_protos.rpc_server import Context
+from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.v1 import speech_pb2 as pb
 from tokenwire_router.api.grpc.calls import serving_call
 from tokenwire_router.api.http.parsing import to_struct
@@ -26,20 +26,20 @@ class SpeechService:
     def __init__(self, router: Router) -> None:
         self._router = router
 
-    async def Speak(self, requests: object, context: Context) -> None:
-        async with serving_call(self._router, "Speak", context) as call:
-            request = _for_core(await _read_options(context))
-            async with admit_speech(self._router.catalog, call, request) as narration:
-                await context.send_initial_metadata((("x-request-id", call.id),))
-                await context.write(pb.SpeakResponse(info=_describe(request)))
-                await _Exchange(context).run(narration.speak)
+    async def Speak(self, requests: object, rpc: RpcContext) -> None:
+        async with serving_call(self._router, "Speak", rpc) as context:
+            request = _for_core(await _read_options(rpc))
+            async with admit_speech(self._router.catalog, context, request) as narration:
+                await rpc.send_initial_metadata((("x-request-id", context.id),))
+                await rpc.write(pb.SpeakResponse(info=_describe(request)))
+                await _Exchange(rpc).run(narration.speak)
             usage = pb.SpeechUsage(
                 input_tokens=narration.input_tokens, output_tokens=narration.output_tokens
             )
-            await context.write(pb.SpeakResponse(usage=usage))
+            await rpc.write(pb.SpeakResponse(usage=usage))
 
-    async def ListVoices(self, request: object, context: Context) -> pb.ListVoicesResponse:
-        async with serving_call(self._router, "ListVoices", context):
+    async def ListVoices(self, request: object, rpc: RpcContext) -> pb.ListVoicesResponse:
+        async with serving_call(self._router, "ListVoices", rpc):
             voices = [
                 pb.Voice(name=v.name, created_at=v.created_at, error=v.error or "", models=v.models)
                 for v in await list_voices(self._router)
@@ -50,8 +50,8 @@ class SpeechService:
 class _Exchange(SpeechSink):
     """Both directions of an admitted call. It ends one in which neither side sends anything."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, rpc: RpcContext) -> None:
+        self._context = rpc
         self._unsent: asyncio.Queue[pb.SpeakResponse] = asyncio.Queue()
         self._idle = asyncio.timeout(IDLE_TIMEOUT_S)
 
@@ -103,10 +103,10 @@ class _Exchange(SpeechSink):
             self._idle.reschedule(asyncio.get_running_loop().time() + IDLE_TIMEOUT_S)
 
 
-async def _read_options(context: Context) -> pb.SpeakOptions:
+async def _read_options(rpc: RpcContext) -> pb.SpeakOptions:
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            first = await context.read()
+            first = await rpc.read()
     except TimeoutError:
         message = f"The options did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
         raise Failure(Kind.TOO_SLOW, message) from None

@@ -4,8 +4,8 @@ import asyncio
 
 import grpc
 
-from tokenwire_protos.grammars import check_grammar
-from tokenwire_protos.rpc_server import Context
+from tokenwire_common.grammars import check_grammar
+from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.transport import split_files
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import check_request
@@ -21,35 +21,35 @@ class WorkerService:
         self._router = router
         self._catalog = router.catalog
 
-    async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:
-        async with serving_call(self._router, "Generate", context, request.request_id) as call:
+    async def Generate(self, request: pb.GenerateRequest, rpc: RpcContext) -> None:
+        async with serving_call(self._router, "Generate", rpc, request.request_id) as context:
             version = self._catalog.find_or_only(request.model, is_salted=bool(request.cache_salt))
             if request.grammar.WhichOneof("kind"):
                 await check_grammar(request.grammar)
             check_request(request, version.model)
             has_news = asyncio.Event()
             with (
-                version.admit(call, request.model) as permit,
+                version.admit(context, request.model) as permit,
                 permit.generate(request, lambda *_: has_news.set()) as generation,
             ):
-                await context.send_initial_metadata((("x-request-id", call.id),))
-                await _relay(generation, has_news, context)
+                await rpc.send_initial_metadata((("x-request-id", context.id),))
+                await _relay(generation, has_news, rpc)
 
-    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
-        async with serving_call(self._router, "Describe", context):
+    async def Describe(self, request: pb.DescribeRequest, rpc: RpcContext) -> pb.DescribeResponse:
+        async with serving_call(self._router, "Describe", rpc):
             versions = map(self._catalog.find, self._catalog.names())
             return pb.DescribeResponse(models=[version.model for version in versions])
 
-    async def GetTokenizer(self, request: pb.GetTokenizerRequest, context: Context) -> None:
-        async with serving_call(self._router, "GetTokenizer", context):
+    async def GetTokenizer(self, request: pb.GetTokenizerRequest, rpc: RpcContext) -> None:
+        async with serving_call(self._router, "GetTokenizer", rpc):
             for chunk in split_files(self._catalog.find_or_only(request.model).tokenizer.files):
-                await context.write(chunk)
+                await rpc.write(chunk)
 
-    async def Multiplex(self, commands: object, context: Context) -> None:
-        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
+    async def Multiplex(self, commands: object, rpc: RpcContext) -> None:
+        await rpc.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
 
 
-async def _relay(generation: Generation, has_news: asyncio.Event, context: Context) -> None:
+async def _relay(generation: Generation, has_news: asyncio.Event, rpc: RpcContext) -> None:
     """The generation keeps its tokens anyway, so a slow client needs no buffer: only a cursor."""
     ending = asyncio.create_task(generation.wait())
     ending.add_done_callback(lambda _: has_news.set())
@@ -64,9 +64,9 @@ async def _relay(generation: Generation, has_news: asyncio.Event, context: Conte
                     prefill=None if num_sent else generation.prefill,
                 )
                 num_sent += len(response.token_ids)
-                await context.write(response)
+                await rpc.write(response)
             elif ending.done():
-                await context.write(pb.GenerateResponse(finish_reason=ending.result()))
+                await rpc.write(pb.GenerateResponse(finish_reason=ending.result()))
                 return
             else:
                 has_news.clear()

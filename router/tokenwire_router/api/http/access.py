@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from tokenwire_router.api.http.context import ROUTER
+from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.errors import Failure, Kind, quoted
 
 # A page cannot give its WebSocket any header, so OpenAI's SDKs offer the key as a subprotocol.

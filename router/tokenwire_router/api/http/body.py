@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import HttpVersion11, hdrs, web
 
 from tokenwire_router.api.http.compression import decompress, find_encoding
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.parsing import decode_object, to_struct
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES, REQUEST_TIMEOUT_S, SMALL_REQUEST_BYTES
@@ -42,7 +42,7 @@ async def read_request(
 
     fields, converted, bytes_in_memory = await offload(len(body), parse)
     if bytes_in_memory > SMALL_REQUEST_BYTES:
-        request.app[ROUTER].budget.hold(request[CALL], bytes_in_memory)
+        request.app[ROUTER].budget.hold(request[CONTEXT], bytes_in_memory)
     return fields, converted
 
 
@@ -60,7 +60,7 @@ async def read_body(request: web.Request) -> bytes:
     size = max(len(body), SMALL_REQUEST_BYTES)
     inflated = await offload(size, lambda: decompress(body, encoding, MAX_BODY_BYTES + 1))
     _check_size(len(inflated))
-    request.app[ROUTER].budget.hold(request[CALL], len(inflated))
+    request.app[ROUTER].budget.hold(request[CONTEXT], len(inflated))
     return inflated
 
 
@@ -69,10 +69,10 @@ async def defer_continue(request: web.Request) -> None:
 
 
 async def _receive(request: web.Request) -> bytes:
-    budget, call = request.app[ROUTER].budget, request[CALL]
+    budget, context = request.app[ROUTER].budget, request[CONTEXT]
     # Only what has arrived is held, so that a length alone takes nothing from others.
     _check_size(declared := request.content_length or 0)
-    budget.check_room(call, declared)
+    budget.check_room(context, declared)
     expects = request.headers.get(hdrs.EXPECT, "").lower()
     if expects == "100-continue" and request.version >= HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -83,8 +83,8 @@ async def _receive(request: web.Request) -> bytes:
             while chunk := await request.content.readany():
                 body += chunk
                 _check_size(len(body))
-                budget.check_room(call, declared)
-                budget.hold(call, len(body))
+                budget.check_room(context, declared)
+                budget.hold(context, len(body))
     except TimeoutError:
         message = f"The request did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
         raise Failure(Kind.TOO_SLOW, message) from None

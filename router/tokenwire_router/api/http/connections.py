@@ -13,7 +13,7 @@ from typing import cast
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
-from tokenwire_protos.process.logs import log_fields
+from tokenwire_common.logs import log_fields
 from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.http.tls import TlsLayer

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from tokenwire_protos.process.text_files import decode_text
+from tokenwire_common.text_files import decode_text
 from tokenwire_router.errors import Failure, bad_request
 from tokenwire_router.runtime.limits import (
     MAX_JSON_DEPTH,

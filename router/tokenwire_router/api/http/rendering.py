@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 from tokenwire_router.api.http import sse
 from tokenwire_router.core.events import Finish, Usage
 from tokenwire_router.errors import Failure
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import CONTENT, Section
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
 
 TEXT_GOES_HERE = "\0"

@@ -9,7 +9,7 @@ from functools import partial
 from aiohttp import web
 
 from tokenwire_router.api.http import sse
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.rendering import Rendering
 from tokenwire_router.api.http.sinks import StreamSink, WholeSink
 from tokenwire_router.api.http.stream import ClientStream
@@ -30,19 +30,19 @@ _LONGEST_EVENT_GAP_S = 50
 async def send_whole(
     request: web.Request, rendering: Rendering, run: RunWhole
 ) -> web.StreamResponse:
-    router, call = request.app[ROUTER], request[CALL]
+    router, context = request.app[ROUTER], request[CONTEXT]
 
     async def generate() -> Json:
-        draw = partial(router.budget.add, call)
+        draw = partial(router.budget.add, context)
         sinks = [WholeSink(rendering, draw) for _ in range(rendering.num_choices)]
         usage = await run(sinks)
         outputs = [sink.output for sink in sinks]
-        if call.num_bytes_held > ORDINARY_REQUEST_BYTES:
+        if context.num_bytes_held > ORDINARY_REQUEST_BYTES:
             # Joining 128 long echoes is too much for the loop, but no reason to queue as huge.
             return await offload(SMALL_REQUEST_BYTES, lambda: rendering.whole(outputs, usage))
         return rendering.whole(outputs, usage)
 
-    router.budget.release_if_ordinary(call)
+    router.budget.release_if_ordinary(context)
     patience_s = router.settings.whitespace_after
     if patience_s is None:
         return await send_json(request, await generate())
@@ -66,7 +66,7 @@ async def _pad(
         try:
             whole = await reply
         except Exception as error:
-            failure = request[CALL].fail(error)
+            failure = request[CONTEXT].fail(error)
             stream.write(sse.encode_json(rendering.error_json(failure)), time.monotonic())
             await stream.abort()  # under a 200, SDKs would take the error for a reply
         else:
@@ -78,7 +78,7 @@ async def send_streamed(
     request: web.Request, rendering: Rendering, run: RunStreamed
 ) -> web.StreamResponse:
     router = request.app[ROUTER]
-    router.budget.release_if_ordinary(request[CALL])
+    router.budget.release_if_ordinary(request[CONTEXT])
     style, heartbeat_s = router.settings.heartbeat_style, router.settings.heartbeat_interval
     if beats_per_event := rendering.beats_per_event:
         heartbeat_s = min(heartbeat_s, _LONGEST_EVENT_GAP_S)
@@ -106,6 +106,6 @@ async def send_streamed(
                     sink.close()
             ending = rendering.closing(usage)
         except Exception as error:
-            ending = rendering.failure(request[CALL].fail(error))
+            ending = rendering.failure(request[CONTEXT].fail(error))
         await stream.end(ending)
     return stream.response

@@ -4,8 +4,8 @@ from tokenwire_router.api.http.rendering import BLANK
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.stream import ClientStream
 from tokenwire_router.core.shortcut import Feed
-from tokenwire_router.text.batcher import Batcher
-from tokenwire_router.text.token_tables import KnownTexts
+from tokenwire_router.text.reply.batcher import Batcher
+from tokenwire_router.text.reply.token_tables import KnownTexts
 
 _MOST_IN_A_ROW = 256  # only `feed` looks whether the client keeps up
 

@@ -17,10 +17,10 @@ from tokenwire_router.fleet.generation import Shortcut
 from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES, MAX_WHOLE_LOGPROBS
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Alarm, Timers
-from tokenwire_router.text.batcher import Batcher
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import Section
-from tokenwire_router.text.token_tables import KnownTexts
+from tokenwire_router.text.reply.batcher import Batcher
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import Section
+from tokenwire_router.text.reply.token_tables import KnownTexts
 from tokenwire_router.typedefs import Json
 
 _LOGPROBS_PER_BATCH = 16

@@ -4,7 +4,7 @@ import prometheus_client
 from aiohttp import web
 
 from tokenwire_router.api.http.body import json_response
-from tokenwire_router.api.http.context import ROUTER
+from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.report import describe_worker

@@ -11,7 +11,7 @@ from typing import Self
 from aiohttp import HttpVersion11, web
 
 from tokenwire_router.api.http import sse
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.whole import write_pieces
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES
@@ -32,7 +32,7 @@ class ClientStream:
 
     __slots__ = (
         "_alarm",
-        "_call",
+        "_context",
         "_has_heartbeats",
         "_heartbeat",
         "_heartbeat_s",
@@ -72,7 +72,7 @@ class ClientStream:
         self._opening: bytes | None = b""  # what has been written, until the headers are sent
         self._max_unread_bytes = MAX_UNREAD_BYTES
         self._pacing = asyncio.Lock()
-        self._call = request[CALL]
+        self._context = request[CONTEXT]
         is_sse = content_type == sse.CONTENT_TYPE
         self._takes_comments = is_sse and router.settings.heartbeat_style == "comment"
 
@@ -84,7 +84,7 @@ class ClientStream:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._alarm.close()
-        self._call.num_writes = self._num_writes
+        self._context.num_writes = self._num_writes
         del self._heartbeat  # it may refer to us, and a cycle would wait for the collector
         if kind:
             self._opened.cancel()
@@ -157,7 +157,7 @@ class ClientStream:
         self.response._send_headers_immediately = not opening
         with suppress(ConnectionError):  # the client has left, and aiohttp cancels its handler
             await self.response.prepare(self._request)
-            self._call.first_byte_at = time.monotonic()
+            self._context.first_byte_at = time.monotonic()
             if opening:
                 await self.response.write(opening)
 
@@ -172,6 +172,6 @@ class ClientStream:
         if now >= self._written_at + self._heartbeat_s:
             self._written_at = now
             if not self._transport.get_write_buffer_size() and (beat := self._heartbeat()):
-                self._call.num_heartbeats += 1
+                self._context.num_heartbeats += 1
                 self.write(beat, now)
         self._alarm.set(self._written_at + self._heartbeat_s)

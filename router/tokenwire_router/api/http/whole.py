@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.runtime.limits import ORDINARY_REQUEST_BYTES
 from tokenwire_router.typedefs import Json
@@ -18,7 +18,7 @@ _DEPTH_OF_LOGPROBS = 4  # reply, choices, choice, logprobs
 
 async def send_json(request: web.Request, reply: Json) -> web.StreamResponse:
     """A reply that drew on the budget as it grew is never in one piece."""
-    if request[CALL].num_bytes_held > ORDINARY_REQUEST_BYTES:
+    if request[CONTEXT].num_bytes_held > ORDINARY_REQUEST_BYTES:
         return await _send_pieces(request, encode_in_pieces(reply))
     return await send_encoded(request, encode_json(reply))
 
@@ -27,7 +27,7 @@ async def send_encoded(request: web.Request, data: bytes) -> web.StreamResponse:
     """A huge one holds the budget until it is sent, and is not left for aiohttp to keep."""
     if len(data) <= ORDINARY_REQUEST_BYTES:
         return web.Response(body=data, content_type="application/json")
-    request.app[ROUTER].budget.add(request[CALL], len(data))
+    request.app[ROUTER].budget.add(request[CONTEXT], len(data))
     return await _send_pieces(request, [data])
 
 

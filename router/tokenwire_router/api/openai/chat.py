@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.parsing import LaxBool
 from tokenwire_router.api.http.reply import send_streamed, send_whole
 from tokenwire_router.api.openai.chunks import ChatRendering
@@ -109,7 +109,7 @@ async def create_chat_completion(request: web.Request) -> web.StreamResponse:
     fields, text = await read_request(request, ChatRequest, ChatRequest.for_core)
     text.streams_calls = fields.streams_calls(request.app[ROUTER].settings)
     speech = speech_request(fields, fields.audio) if "audio" in fields.modalities else None
-    async with admit_text(request.app[ROUTER].catalog, request[CALL], text) as reply:
+    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
         if speech:
             return await send_spoken(request, fields, reply, speech)
         send = send_streamed if fields.stream else send_whole

@@ -14,8 +14,8 @@ from tokenwire_router.api.openai.fields import GenerationFields
 from tokenwire_router.core.events import Finish, Usage
 from tokenwire_router.core.text import TextReply
 from tokenwire_router.errors import Failure
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import CONTENT, REASONING, Section
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
 from tokenwire_router.typedefs import Json
 
 

@@ -5,7 +5,7 @@ from typing import cast
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.reply import send_streamed, send_whole
 from tokenwire_router.api.openai.chunks import CompletionRendering
 from tokenwire_router.api.openai.fields import Count, GenerationFields, Unsupported
@@ -51,6 +51,6 @@ class CompletionRequest(GenerationFields, kw_only=True):
 
 async def create_completion(request: web.Request) -> web.StreamResponse:
     fields, text = await read_request(request, CompletionRequest, CompletionRequest.for_core)
-    async with admit_text(request.app[ROUTER].catalog, request[CALL], text) as reply:
+    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
         send = send_streamed if fields.stream else send_whole
         return await send(request, CompletionRendering(reply, fields), reply.run)

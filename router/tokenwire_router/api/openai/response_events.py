@@ -13,8 +13,8 @@ from tokenwire_router.api.openai.response_items import Item, new_item
 from tokenwire_router.api.openai.response_tools import Toolbox
 from tokenwire_router.core.events import Finish, Usage
 from tokenwire_router.errors import Failure
-from tokenwire_router.text.logprobs import TokenLogprob
-from tokenwire_router.text.sections import CONTENT, Section
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
 
 

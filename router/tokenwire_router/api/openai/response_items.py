@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from tokenwire_router.api.openai.response_tools import Callee, Toolbox, custom_input
-from tokenwire_router.text.sections import CONTENT, REASONING, Section
+from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
 from tokenwire_router.typedefs import Json
 
 Events = list[tuple[str, Json]]  # the type and the fields of each

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.reply import send_streamed, send_whole
 from tokenwire_router.api.openai.chat import ChatOptions
 from tokenwire_router.api.openai.fields import Count, Unsupported
@@ -155,7 +155,7 @@ async def create_response(request: web.Request) -> web.StreamResponse:
     with renaming_params(**_PARAM_NAMES):
         fields, text = await read_request(request, ResponsesRequest, ResponsesRequest.for_core)
         text.streams_calls = fields.streams_calls(request.app[ROUTER].settings)
-        async with admit_text(request.app[ROUTER].catalog, request[CALL], text) as reply:
+        async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
             rendering = ResponseRendering(reply.model_name, fields.settings(), fields.toolbox)
             send = send_streamed if fields.stream else send_whole
             return await send(request, rendering, reply.run)

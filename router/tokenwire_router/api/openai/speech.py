@@ -12,10 +12,10 @@ from aiohttp import web
 
 from tokenwire_router.api.http import sse
 from tokenwire_router.api.http.body import read_json
-from tokenwire_router.api.http.context import CALL, ROUTER
 from tokenwire_router.api.http.errors import error_json
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.stream import ClientStream
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.speech import admit_speech
 from tokenwire_router.errors import Failure, bad_request, unsupported
@@ -56,23 +56,23 @@ class CreateSpeechRequest(SpeechOptions, kw_only=True):
 
 async def create_speech(request: web.Request) -> web.StreamResponse:
     fields = await read_json(request, CreateSpeechRequest)
-    catalog, call = request.app[ROUTER].catalog, request[CALL]
+    catalog, context = request.app[ROUTER].catalog, request[CONTEXT]
     speech = SpeechRequest(fields.model, fields, fields.find_format(fields.response_format))
     text = TextFeed.of(fields.input)
 
     is_sse = fields.stream_format == "sse"
     if fields.stream or is_sse:
         speech.is_live = fields.stream
-        async with admit_speech(catalog, call, speech) as narration:
+        async with admit_speech(catalog, context, speech) as narration:
             reply: _StreamedReply
             if is_sse:
                 reply = _EventReply(request, has_timestamps=fields.timestamps)
             else:
                 reply = _BinaryReply(request, speech.audio_format)
-            return await reply.send(call, narration, text)
+            return await reply.send(context, narration, text)
 
     with SpooledTemporaryFile(MAX_UNREAD_BYTES) as speech.file:
-        async with admit_speech(catalog, call, speech) as narration:
+        async with admit_speech(catalog, context, speech) as narration:
             await narration.speak(text, SpeechSink())
         return await _send_file(request, speech.file, speech.audio_format)
 
@@ -92,12 +92,14 @@ class _StreamedReply(SpeechSink, ABC):
     @abstractmethod
     def spell_failure(self, failure: Failure) -> bytes: ...
 
-    async def send(self, call: Call, narration: "Narration", text: TextFeed) -> web.StreamResponse:
+    async def send(
+        self, context: RequestContext, narration: "Narration", text: TextFeed
+    ) -> web.StreamResponse:
         async with self._stream as stream:
             try:
                 await narration.speak(text, self)
             except Exception as error:
-                self._write(self.spell_failure(call.fail(error)))
+                self._write(self.spell_failure(context.fail(error)))
                 await stream.abort()  # voice clients ignore error events, and keep what they got
             else:
                 self._write(self.spell_ending(narration))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.rendering import Output
 from tokenwire_router.api.http.reply import send_streamed, send_whole
 from tokenwire_router.api.http.sinks import StreamSink, WholeSink
@@ -21,7 +21,7 @@ from tokenwire_router.errors import bad_request, unsupported
 from tokenwire_router.runtime.limits import MAX_WHOLE_CHAT_AUDIO_BYTES
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.text.sections import CONTENT, Section
+from tokenwire_router.text.reply.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
 
 _NEVER_EXPIRES = 2**31 - 1
@@ -56,7 +56,7 @@ async def send_spoken(
 
     rendering = _SpokenRendering(reply, fields)
     speech.file = None if fields.stream else rendering.file
-    async with admit_speech(request.app[ROUTER].catalog, request[CALL], speech) as narration:
+    async with admit_speech(request.app[ROUTER].catalog, request[CONTEXT], speech) as narration:
         if fields.stream:
             return await send_streamed(request, rendering, run_streamed)
         return await send_whole(request, rendering, run_whole)

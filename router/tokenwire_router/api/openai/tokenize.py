@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tokenwire_protos.validation import check_token_ids
 from tokenwire_router.api.http.body import read_request
-from tokenwire_router.api.http.context import ROUTER
+from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.api.http.parsing import to_struct
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.whole import send_encoded

@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from tokenwire_router.api.http.body import json_response, read_body, read_json
-from tokenwire_router.api.http.context import CALL, ROUTER
 from tokenwire_router.api.http.form import parse_form
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.parsing import to_struct
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core import voices
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Version
@@ -66,7 +66,7 @@ async def create_voice(request: web.Request) -> web.Response:
     if await asyncio.to_thread(router.voices.exists, fields.name):
         raise _name_taken(fields.name)
     version = router.catalog.find_speech(fields.model, _A_STORED_VOICE)
-    voice = await _make_voice(version, request[CALL], fields, sample)
+    voice = await _make_voice(version, request[CONTEXT], fields, sample)
     if not await asyncio.to_thread(router.voices.add, fields.name, voice):
         raise _name_taken(fields.name)
     return json_response(_export(fields.name, voice))
@@ -87,7 +87,7 @@ async def export_voice(request: web.Request) -> web.Response:
     if not voice:
         version = router.catalog.find_speech(None, _A_STORED_VOICE)
         maker = _voice_maker(version, "Exporting a voice", "name")
-        with version.admit(request[CALL], None) as permit:
+        with version.admit(request[CONTEXT], None) as permit:
             voice = await maker.create_built_in(permit, name)
     return json_response(_export(name, voice))
 
@@ -101,14 +101,14 @@ async def delete_voice(request: web.Request) -> web.Response:
 
 
 async def _make_voice(
-    version: Version, call: Call, fields: VoiceRequest, sample: bytes | None
+    version: Version, context: RequestContext, fields: VoiceRequest, sample: bytes | None
 ) -> Voice:
     assert version.speech
     if fields.global_codes:
         maker = _voice_maker(version, "A voice of codes", "global_codes")
         check_origin(fields.name, fields.version, fields.codec, [version.speech.codec.fingerprint])
         return maker.from_codes(fields.global_codes, fields.style)
-    with version.admit(call, fields.model) as permit:
+    with version.admit(context, fields.model) as permit:
         if fields.gender:
             maker = _voice_maker(version, "Designing a voice", "gender")
             attributes = Attributes(fields.gender, fields.pitch, fields.speed)

@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import MAX_EVENT_BYTES, MAX_UNREAD_BYTES, UNREAD_TIMEOUT_S
 
@@ -34,7 +34,7 @@ class EventSocket:
         self.close_code = WSCloseCode.OK
         self._request = request
         self._transport = request.transport
-        self._call = request[CALL]
+        self._context = request[CONTEXT]
         settings = request.app[ROUTER].settings
         self._ping_s = None if settings.heartbeat_style == "off" else settings.heartbeat_interval
         self._event_ids = map(f"event_{secrets.token_hex(8)}_{{}}".format, itertools.count())
@@ -43,7 +43,7 @@ class EventSocket:
 
     async def __aenter__(self) -> Self:
         await self.response.prepare(self._request)
-        self._call.first_byte_at = time.monotonic()
+        self._context.first_byte_at = time.monotonic()
         self._sending = asyncio.create_task(self._keep_sending())
         return self
 
@@ -70,7 +70,7 @@ class EventSocket:
             return
         if self._num_unsent_bytes > MAX_UNREAD_BYTES:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
-            self._call.fail(Failure(Kind.TOO_SLOW, message, code="slow_client"))
+            self._context.fail(Failure(Kind.TOO_SLOW, message, code="slow_client"))
             self._transport.abort()
             return
         data = msgspec.json.encode({"type": kind, "event_id": next(self._event_ids), **fields})

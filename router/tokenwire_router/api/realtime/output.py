@@ -7,7 +7,7 @@ from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.api.realtime.timeline import Timeline
 from tokenwire_router.core.events import Finish, TextSink
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
-from tokenwire_router.text.sections import CONTENT, Section
+from tokenwire_router.text.reply.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
 
 # Whole samples in every format, and far below the megabyte that clients take in one frame.

@@ -17,7 +17,7 @@ from tokenwire_router.api.realtime.models import is_speech_model, text_model_for
 from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.api.realtime.output import AudioDeltas, Output
 from tokenwire_router.api.serving import serving
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.events import Finish, Usage
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.router import Router
@@ -72,18 +72,18 @@ class Response:
     async def _run(self, headers: Mapping[str, str]) -> None:
         model = self._options.model
         try:
-            with serving(self._router, "realtime:response", headers) as call:
-                self._router.budget.hold(call, self.order.num_bytes)
+            with serving(self._router, "realtime:response", headers) as context:
+                self._router.budget.hold(context, self.order.num_bytes)
                 if is_speech_model(self._router.catalog, model):
-                    await self._read_aloud(call, model)
+                    await self._read_aloud(context, model)
                 elif self.order.has_own_input and _READ_ALOUD.match(self._options.instructions):
-                    await self._read_aloud(call, None)
+                    await self._read_aloud(context, None)
                 else:
-                    await self._answer(call)
+                    await self._answer(context)
         except Failure as failure:
             self._failure = failure
 
-    async def _read_aloud(self, call: Call, model: str | None) -> None:
+    async def _read_aloud(self, context: RequestContext, model: str | None) -> None:
         """Reads the user's messages since the assistant last spoke."""
         unread = takewhile(lambda item: item.role != "assistant", reversed(self.order.items))
         text = "\n".join(reversed([item.text for item in unread if item.role == "user"]))
@@ -92,28 +92,32 @@ class Response:
         if not self._options.is_spoken:
             raise bad_request("Reading aloud needs audio output.", "output_modalities")
         feed = TextFeed.of(text)
-        async with admit_speech(self._router.catalog, call, self._options.speech(model)) as speech:
+        async with admit_speech(
+            self._router.catalog, context, self._options.speech(model)
+        ) as speech:
             self._output.feed([text], 0)
             await speech.speak(feed, self._audio)
         self._output.finish(Finish("stop"))
         self._usage = _usage_json(Usage(speech.input_tokens, 0, 0, 0), speech.output_tokens)
 
-    async def _answer(self, call: Call) -> None:
-        async with self._admit_what_fits(call) as reply:
+    async def _answer(self, context: RequestContext) -> None:
+        async with self._admit_what_fits(context) as reply:
             if not self._options.is_spoken:
                 self._usage = _usage_json(await reply.run([self._output]), 0)
                 return
-            async with admit_speech(self._router.catalog, call, self._options.speech()) as speech:
+            async with admit_speech(
+                self._router.catalog, context, self._options.speech()
+            ) as speech:
                 usage = await speak_reply(reply, speech, self._output, self._audio)
             self._usage = _usage_json(usage, speech.output_tokens)
 
     @asynccontextmanager
-    async def _admit_what_fits(self, call: Call) -> AsyncIterator[TextReply]:
+    async def _admit_what_fits(self, context: RequestContext) -> AsyncIterator[TextReply]:
         """Leaves out the oldest turns until the model's context has room for a reply."""
         catalog, order = self._router.catalog, self.order
         model = text_model_for(catalog, self._options.model)
-        context = catalog.find_text(model).model.context_length
-        room = min(self._options.max_tokens or _TOKENS_KEPT_FOR_A_REPLY, context // 4)
+        context_length = catalog.find_text(model).model.context_length
+        room = min(self._options.max_tokens or _TOKENS_KEPT_FOR_A_REPLY, context_length // 4)
         may_forget = self._options.may_forget and not order.has_own_input
         items = order.items
         while True:
@@ -123,12 +127,14 @@ class Response:
             request = await offload(num_bytes, partial(self._request, model, messages, num_bytes))
             async with AsyncExitStack() as admission:
                 try:
-                    reply = await admission.enter_async_context(admit_text(catalog, call, request))
+                    reply = await admission.enter_async_context(
+                        admit_text(catalog, context, request)
+                    )
                 except Failure as failure:
                     if not (fewer and failure.kind is Kind.PROMPT_TOO_LONG):
                         raise
                 else:
-                    if not fewer or reply.prompt_tokens + room <= context:
+                    if not fewer or reply.prompt_tokens + room <= context_length:
                         if order.joins_conversation:
                             self._history.delete({*order.items} - {*items})
                         yield reply

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from tokenwire_router.api.http.access import offered_subprotocols
-from tokenwire_router.api.http.context import CALL, ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.realtime.event_socket import SUBPROTOCOL, EventSocket
 from tokenwire_router.api.realtime.models import ANY_MODEL, check_model
 from tokenwire_router.api.realtime.session import Session
@@ -31,7 +31,7 @@ async def open_session(request: web.Request) -> web.StreamResponse:
     try:
         async with socket:
             headers = {name.lower(): value for name, value in request.headers.items()}
-            await Session(router, request[CALL], socket, model, headers).run()
+            await Session(router, request[CONTEXT], socket, model, headers).run()
     finally:
         router.num_sessions -= 1
     return socket.response

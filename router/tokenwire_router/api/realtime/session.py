@@ -24,7 +24,7 @@ from tokenwire_router.api.realtime.items import (
 from tokenwire_router.api.realtime.models import check_model, is_alias
 from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
 from tokenwire_router.api.realtime.response import Order, Response
-from tokenwire_router.call import Call
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import (
@@ -41,13 +41,13 @@ class Session:
     def __init__(
         self,
         router: Router,
-        call: Call,
+        context: RequestContext,
         socket: EventSocket,
         model: str,
         headers: Mapping[str, str],
     ) -> None:
         self._router = router
-        self._call = call
+        self._context = context
         self._socket = socket
         self._headers = headers
         self._settings = {"id": new_id("sess"), "object": "realtime.session", "model": model}
@@ -206,7 +206,7 @@ class Session:
 
     def _hold(self, num_more_bytes: int) -> None:
         kept = self._num_settings_bytes + self._history.num_bytes
-        self._router.budget.hold(self._call, kept + num_more_bytes)
+        self._router.budget.hold(self._context, kept + num_more_bytes)
 
     def _send_error(self, failure: Failure, event_id: object = None) -> None:
         named = {"event_id": event_id if isinstance(event_id, str) else None}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint, Sizes, find_context_length
 from tokenwire_worker.engines.base import EngineSettings, first_line
 from tokenwire_worker.engines.transformers.attention import KeyValueCache

@@ -9,7 +9,7 @@ from vllm import AsyncEngineArgs
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
 

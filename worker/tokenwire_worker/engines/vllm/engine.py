@@ -9,7 +9,7 @@ from vllm.inputs import tokens_input
 from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import SchedulerStats
 
-from tokenwire_protos.grammars import check_grammar
+from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 
-from tokenwire_protos.process.commands import StartupError
+from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.checkpoint import Checkpoint, Sizes
 from tokenwire_worker.engines.base import EngineSettings, first_line

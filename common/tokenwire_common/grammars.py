@@ -1,0 +1,136 @@
+"""Tries a grammar before any engine gets it. The router does so too, to refuse before headers.
+
+That happens in a child process, because llguidance overflows its stack on some schemas, such as
+a long chain of references, and cannot be interrupted on others.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import signal
+import subprocess
+import sys
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, MAX_GRAMMAR_BYTES, RequestError
+
+# Given the choice, a model may write whitespace until it runs out of tokens.
+_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+_COMMAND = [sys.executable, "-P", "-m", "tokenwire_common.grammar_compiler"]
+_NUM_REMEMBERED = 4096
+_QUICK_S = 0.25
+_OVERFLOW_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
+_POSITION = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
+
+
+class _Compiler:
+    """A process and its queue. It starts at first use, and again after a grammar has ended it."""
+
+    def __init__(self, what: str, limit_s: float, max_waiting: int) -> None:
+        self._what = what
+        self._limit_s = limit_s
+        self._max_waiting = max_waiting
+        self._num_waiting = 0
+        self._thread = ThreadPoolExecutor(1, "grammar")
+        self._process: subprocess.Popen[bytes] | None = None
+
+    async def find_error(self, grammar: str) -> str | None:
+        """Gives "" for a good grammar, and None for one that needs more CPU time than it got."""
+        if self._num_waiting == self._max_waiting:
+            message = (
+                f"The queue of {self._what} to compile is at its limit of {self._max_waiting}."
+            )
+            raise RequestError(f"{message} Try again shortly.", code=pb.ERROR_CODE_OVERLOADED)
+        self._num_waiting += 1
+        try:
+            return await asyncio.wrap_future(self._thread.submit(self._ask, grammar))
+        finally:
+            self._num_waiting -= 1
+
+    def _ask(self, grammar: str) -> str | None:
+        if not self._process or self._process.poll() is not None:
+            command = [*_COMMAND, str(self._limit_s)]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        process = self._process
+        assert process.stdin and process.stdout
+        process.stdin.write(json.dumps(grammar).encode() + b"\n")
+        process.stdin.flush()
+        if line := process.stdout.readline():
+            return _POSITION.sub("", json.loads(line))
+        process.communicate()
+        if process.returncode == -signal.SIGPROF:
+            return None
+        if -process.returncode in _OVERFLOW_SIGNALS:
+            return "it is too large or too deeply nested to compile"
+        raise RuntimeError(f"The grammar compiler exited with the status {process.returncode}.")
+
+
+class _Verdicts:
+    """Compiles each grammar once, however many ask. A slow one holds up only other slow ones."""
+
+    def __init__(self) -> None:
+        self._quick = _Compiler("schemas", _QUICK_S, max_waiting=1024)
+        self._slow = _Compiler("slow schemas", GRAMMAR_TIMEOUT_S, max_waiting=8)
+        self._errors: OrderedDict[bytes, str] = OrderedDict()
+        self._pending: dict[bytes, asyncio.Task[str]] = {}
+
+    async def find_error(self, grammar: str) -> str:
+        digest = hashlib.sha256(grammar.encode()).digest()
+        if digest in self._errors:
+            self._errors.move_to_end(digest)
+            return self._errors[digest]
+        if digest not in self._pending:
+            self._pending[digest] = task = asyncio.create_task(self._compile(digest, grammar))
+            task.add_done_callback(lambda _: self._pending.pop(digest))
+        return await asyncio.shield(self._pending[digest])  # a client that leaves stops no other
+
+    async def _compile(self, digest: bytes, grammar: str) -> str:
+        error = await self._quick.find_error(grammar)
+        if error is None:
+            error = await self._slow.find_error(grammar)
+        if error is None:
+            error = (
+                f"it takes longer to compile than the limit of {GRAMMAR_TIMEOUT_S} s of CPU time"
+            )
+        self._errors[digest] = error
+        if len(self._errors) > _NUM_REMEMBERED:
+            self._errors.popitem(last=False)
+        return error
+
+
+_verdicts = _Verdicts()
+
+
+async def check_grammar(grammar: pb.Grammar, field: str = "grammar") -> str:
+    """Gives it as Lark, the one form that both engines take, so that they lay JSON out alike."""
+    if grammar.ByteSize() > MAX_GRAMMAR_BYTES:
+        raise cannot_enforce(f"it is larger than the limit of {MAX_GRAMMAR_BYTES >> 10} KiB", field)
+    lark = grammar.lark if grammar.HasField("lark") else _schema_to_lark(grammar.json_schema, field)
+    if error := await _verdicts.find_error(lark):
+        raise cannot_enforce(error, field)
+    return lark
+
+
+def json_rule(schema: dict[str, Any], *, lenient: bool = False) -> str:
+    """The Lark expression for JSON that fits `schema`, whose own `x-guidance` wins over ours."""
+    options = _JSON_LAYOUT | ({"lenient": True} if lenient else {})
+    return f"%json {json.dumps({'x-guidance': options} | schema)}"
+
+
+def cannot_enforce(cause: str, field: str = "grammar") -> RequestError:
+    return RequestError(f"The schema or grammar cannot be enforced: {cause}.", field)
+
+
+def _schema_to_lark(text: str, field: str) -> str:
+    try:
+        schema = json.loads(text)
+        if not isinstance(schema, dict):
+            raise ValueError("a schema must be a JSON object")
+        return f"start: {json_rule(schema)}"
+    except (ValueError, RecursionError) as error:
+        raise cannot_enforce(str(error), field) from error

@@ -1,0 +1,81 @@
+"""A gRPC server for the services of `tokenwire.v1`, with health, reflection and keys."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, cast
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from tokenwire_common.commands import StartupError
+from tokenwire_common.security import Keyring
+from tokenwire_protos.transport import SERVER_OPTIONS, join_address
+from tokenwire_protos.v1 import speech_pb2
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_protos.v1.speech_pb2_grpc import SpeechServicer, add_SpeechServicer_to_server
+from tokenwire_protos.v1.worker_pb2_grpc import WorkerServicer, add_WorkerServicer_to_server
+
+RpcContext: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_LAST_MESSAGES_S = 2
+
+
+class RpcServer:
+    """Services stream with `context.write`: a suspended generator would outlive its call."""
+
+    def __init__(self, service: object, keyring: Keyring) -> None:
+        self._server = grpc.aio.server(interceptors=[_KeyCheck(keyring)], options=SERVER_OPTIONS)
+        self._health = health.aio.HealthServicer()
+        self.is_serving: bool | None = None
+        add_WorkerServicer_to_server(cast(WorkerServicer, service), self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._names = [pb.DESCRIPTOR.services_by_name["Worker"].full_name]
+
+    def add_speech(self, service: object) -> None:
+        """Comes before `start`."""
+        add_SpeechServicer_to_server(cast(SpeechServicer, service), self._server)
+        self._names.append(speech_pb2.DESCRIPTOR.services_by_name["Speech"].full_name)
+
+    async def start(self, host: str, port: int, tls: grpc.ServerCredentials | None) -> str:
+        """Gives the address that it listens on."""
+        names = [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self._server)
+        address = join_address(host, port)
+        try:
+            if tls:
+                port = self._server.add_secure_port(address, tls)
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError as error:
+            raise StartupError(f"Cannot listen on {address}. Is the port in use?") from error
+        await self._server.start()
+        return join_address(host, port)
+
+    async def set_serving(self, is_serving: bool) -> None:
+        if is_serving != self.is_serving:
+            self.is_serving = is_serving
+            reply = health_pb2.HealthCheckResponse
+            for service in ("", *self._names):
+                await self._health.set(service, reply.SERVING if is_serving else reply.NOT_SERVING)
+
+    async def stop(self) -> None:
+        await self._server.stop(_LAST_MESSAGES_S)
+
+
+class _KeyCheck(grpc.aio.ServerInterceptor):
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], call: grpc.HandlerCallDetails
+    ) -> Any:
+        is_probe = call.method.startswith(f"/{health.SERVICE_NAME}/")
+        authorization = str(dict(call.invocation_metadata).get("authorization", ""))
+        if is_probe or self._keyring.accepts(authorization):
+            return await continuation(call)
+        return grpc.stream_stream_rpc_method_handler(_refuse)
+
+
+async def _refuse(_: object, context: RpcContext) -> None:
+    message = "The key is missing or wrong. Send it as the metadata 'authorization: Bearer KEY'."
+    await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)

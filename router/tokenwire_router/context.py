@@ -1,0 +1,65 @@
+"""What happened to one client request, gathered for its log line and the metrics."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from tokenwire_router.errors import Failure
+
+_SAFE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
+_MAX_STAYS = 256
+
+
+@dataclass(slots=True)
+class Stay:
+    """A generation's time at one worker, or in the queue."""
+
+    worker: str | None
+    started_at: float
+    ended_at: float | None = None
+    was_moved: bool = False
+
+
+@dataclass(slots=True)
+class RequestContext:
+    """One client request's ID, times and counts. An edge makes it, and it is passed down."""
+
+    id: str
+    route: str
+    started_at: float = field(default_factory=time.monotonic)
+    session_key: str = ""  # from its headers
+    operation: str | None = None  # as OpenTelemetry names them, such as "chat"
+    model: str | None = None
+    stays: list[Stay] | None = None  # kept only for tracing
+    finish_reasons: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    first_byte_at: float | None = None
+    first_token_at: float | None = None
+    first_audio_at: float | None = None
+    num_bytes_held: int = 0  # of the byte budget
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    num_writes: int = 0
+    num_heartbeats: int = 0
+    num_failovers: int = 0
+    num_underruns: int = 0
+    num_stuck_sentences: int = 0
+    num_unread_calls: int = 0
+
+    def begin_stay(self, worker: str | None) -> Stay | None:
+        if self.stays is None or len(self.stays) == _MAX_STAYS:
+            return None
+        self.stays.append(Stay(worker, time.monotonic()))
+        return self.stays[-1]
+
+    def fail(self, error: Exception) -> Failure:
+        """Notes the outcome, and gives what to tell the client."""
+        self.failure = Failure.of(error)
+        return self.failure
+
+
+def choose_request_id(offered: str) -> str:
+    """The client's own, if it is fit for a header and a log."""
+    return offered if _SAFE_ID.fullmatch(offered) else secrets.token_hex(12)

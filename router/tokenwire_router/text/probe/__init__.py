@@ -1,0 +1,1 @@
+"""What is learnt about a model when it loads, by trying its chat template."""

@@ -1,0 +1,114 @@
+"""Reads arguments that are written as JSON, and calls that are JSON objects."""
+
+import json
+from typing import Any
+
+from tokenwire_router.text.reply.dialects.pending_call import (
+    Damaged,
+    PendingCall,
+    expect,
+    load_json,
+)
+from tokenwire_router.text.reply.dialects.scanner import Marks, Reading, Scanner, Write, pattern
+
+# The usual escapes need no attention, so the hint passes over them.
+_IN_STRING = Marks(r'["\x00-\x1f]|\\.', r'["\x00-\x1f]|\\(?![a-z/])')
+_STRUCTURE = r"[^ \t\r\n0-9,:.+\-Eaeflnrstu]"  # or what cannot be JSON at all
+_OUTSIDE_STRINGS = Marks(_STRUCTURE, _STRUCTURE)
+_VALUE_START = pattern(r'(?P<open>["{\[])|[-+.\w]+(?P<ahead>[^-+.\w])')
+_COLON, _BRACE = pattern(":"), pattern(r"\{")
+_AFTER_MEMBER = pattern("[,}]")
+_ANOTHER_MEMBER = pattern(r'\s*,\s*"[^"]*"\s*:')
+
+_ARGUMENT_KEYS = ("arguments", "parameters")
+_IDLE_KEYS = ("id", "type", "index", "tool_call_id")
+
+
+def read_members(scanner: Scanner, write: Write) -> Reading[str]:
+    """Copies the inside of the object or array just opened, and gives its closing bracket."""
+    depth = 0
+    while found := (yield from scanner.until(_OUTSIDE_STRINGS, write)):
+        char = scanner.skip(found)
+        if char in "}]" and not depth:
+            return char
+        if char not in '{}[]"':
+            break
+        write(char)
+        if char == '"':
+            yield from _read_string(scanner, write)
+        else:
+            depth += 1 if char in "{[" else -1
+    raise Damaged
+
+
+def read_arguments(scanner: Scanner, call: PendingCall) -> Reading[None]:
+    if (yield from read_members(scanner, call.write)) != "}":
+        raise Damaged
+
+
+def read_call_object(scanner: Scanner, call: PendingCall, name_key: str | None) -> Reading[None]:
+    has_arguments = False
+    strays = {}
+    while True:
+        yield from scanner.take_space()
+        key = yield from _read_value(scanner)
+        if not isinstance(key, str):
+            raise Damaged
+        yield from expect(scanner, _COLON)
+        yield from scanner.take_space()
+        if name_key is None:
+            call.begin(key)
+        if key == name_key:
+            call.begin((yield from _read_value(scanner)))
+        elif name_key is None or key in _ARGUMENT_KEYS:
+            if has_arguments:
+                raise Damaged
+            has_arguments = True
+            if (yield from scanner.take(_BRACE)):
+                yield from read_arguments(scanner, call)
+            else:
+                call.write_object((yield from _read_value(scanner)))
+        else:
+            strays[key] = yield from _read_value(scanner)
+        if (yield from expect(scanner, _AFTER_MEMBER))[0] == "}":
+            break
+    for key, value in strays.items():
+        has_slipped_out = key in call.parameters.declared and key not in _IDLE_KEYS
+        is_misspelt = isinstance(value, dict) and not has_arguments
+        if has_slipped_out or is_misspelt:
+            raise Damaged
+
+
+def refuse_more_members(scanner: Scanner) -> Reading[None]:
+    """One brace too many ends an object before its last members."""
+    if (yield from scanner.peek(_ANOTHER_MEMBER)):
+        raise Damaged
+
+
+def copy_string(scanner: Scanner, write: Write) -> Reading[None]:
+    """Copies the rest of a string as it stands, whatever marks it spells."""
+    while found := (yield from scanner.until(_IN_STRING, write)):
+        write(text := scanner.skip(found))
+        if text == '"':
+            return
+
+
+def _read_string(scanner: Scanner, write: Write) -> Reading[None]:
+    while found := (yield from scanner.until(_IN_STRING, write)):
+        text = scanner.skip(found)
+        write(json.dumps(text)[1:-1] if text < " " else text)
+        if text == '"':
+            return
+    raise Damaged
+
+
+def _read_value(scanner: Scanner) -> Reading[Any]:
+    start = yield from scanner.peek(_VALUE_START)
+    if not start:
+        raise Damaged
+    pieces = [scanner.skip(start)]
+    if start["open"] == '"':
+        yield from _read_string(scanner, pieces.append)
+    elif start["open"]:
+        pieces.append((yield from read_members(scanner, pieces.append)))
+    return load_json("".join(pieces))

@@ -1,0 +1,76 @@
+"""The rules of one grammar in llguidance's Lark syntax, as they are gathered."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tokenwire_common.grammars import cannot_enforce, json_rule
+from tokenwire_protos.validation import MAX_GRAMMAR_BYTES
+
+ANY_TEXT = "/(?s:.*)/"
+
+
+class Rules:
+    """Each method adds the rules that it needs, and gives an expression that uses them."""
+
+    def __init__(self, mark_ids: Mapping[str, int]) -> None:
+        """`mark_ids` are the marks that the model has a token for, and is to write with it."""
+        self.lines: list[str] = []
+        self._mark_ids = mark_ids
+        marks = "|".join(map(re.escape, sorted(mark_ids, key=len, reverse=True)))
+        self._marks = re.compile(f"({marks or '(?!)'})")
+        self._names: dict[str, str] = {}
+        self._num_names = 0
+        self._work = 0
+
+    def new_name(self, stem: str = "r") -> str:
+        self._num_names += 1
+        return f"{stem}{self._num_names}"
+
+    def define(self, name: str, expression: str) -> str:
+        self.lines.append(f"{name}: {expression}")
+        return name
+
+    def rule(self, expression: str, stem: str = "r") -> str:
+        """A stem in capitals makes it a single lexeme."""
+        self._work += len(expression) + 8
+        if self._work > 8 * MAX_GRAMMAR_BYTES:  # references can make a small schema explode
+            raise cannot_enforce("it is too large")
+        if expression not in self._names:
+            self._names[expression] = self.define(self.new_name(stem), expression)
+        return self._names[expression]
+
+    def either(self, expressions: Iterable[str]) -> str:
+        if not (choices := list(dict.fromkeys(expressions))):
+            raise cannot_enforce("no value fits it")
+        return self.rule(" | ".join(choice or '""' for choice in choices))
+
+    def json(self, schema: dict[str, Any], is_strict: bool) -> str:
+        # Lenient compiling skips the keywords that cannot be enforced, where strict refuses them.
+        return self.rule(json_rule(schema, lenient=not is_strict))
+
+    def literal(self, text: str) -> str:
+        """Goes a character at a time: the lexer would not give back the start of a longer one."""
+        parts = [
+            f"<[{self._mark_ids[part]}]>" if index % 2 else " ".join(map(quote, part))
+            for index, part in enumerate(self._marks.split(text))
+        ]
+        return self.rule(" ".join(filter(None, parts))) if text else ""
+
+    def text_until(self, closer: str, excluded: Iterable[str], shapes: Iterable[str] = ()) -> str:
+        """Free text that fits each of `shapes` and spells nothing `excluded`, and then `closer`."""
+        # Spelt out of ordinary tokens, a mark would end the text for the reader alone.
+        spelt = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in excluded)
+        body = " & ".join([*(list(shapes) or [ANY_TEXT]), f"~/(?s:.*)({spelt})(?s:.*)/"])
+        plain_start = self._marks.split(closer)[0]
+        lexeme = self.rule(f"({body}) {quote(plain_start) if plain_start else ''}", "TEXT")
+        return f"{lexeme} {self.literal(closer.removeprefix(plain_start))}"
+
+
+def quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _hex(char: re.Match[str]) -> str:
+    return f"\\x{ord(char[0]):02x}"

@@ -1,0 +1,109 @@
+"""One tool call as it is read, which a codec fills in."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from json.encoder import encode_basestring
+from typing import Any
+
+from tokenwire_router.text.reply.dialects.scanner import Match, Pattern, Reading, Scanner, Write
+from tokenwire_router.text.reply.dialects.schemas import Parameters
+from tokenwire_router.text.reply.sections import SectionWriter
+
+_JSON = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
+_UNKNOWN_TOOL = Parameters({})
+
+
+class Damaged(Exception):
+    """The text is not the call that it began as."""
+
+
+def expect(scanner: Scanner, wanted: Pattern) -> Reading[Match]:
+    """Takes what has to come next, after any whitespace."""
+    yield from scanner.take_space()
+    match = yield from scanner.take(wanted)
+    if not match:
+        raise Damaged
+    return match
+
+
+def load_json(text: str) -> Any:
+    try:
+        return _JSON.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise Damaged from error
+
+
+def dump_json(value: Any) -> str:
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        text.encode()  # raises for half a surrogate pair, which no reply can carry
+    except (ValueError, RecursionError) as error:
+        raise Damaged from error
+    return text
+
+
+class PendingCall:
+    """Codecs `write` the arguments as JSON, without the outer braces.
+
+    The closing brace is added when all has been checked, so a call that was streamed and then
+    found damaged cannot be taken for a whole one.
+    """
+
+    def __init__(
+        self, tools: Mapping[str, Parameters], must_be_offered: bool, stream: SectionWriter | None
+    ) -> None:
+        self.name = ""
+        self.parameters = _UNKNOWN_TOOL
+        self.keys: set[str] = set()
+        self.pieces: list[str] = []
+        self.write: Write = self.pieces.append
+        self._tools = tools
+        self._must_be_offered = must_be_offered
+        self._stream = stream
+
+    @property
+    def is_offered(self) -> bool:
+        return self.name in self._tools
+
+    def begin(self, name: Any) -> None:
+        if self.name or not (name and isinstance(name, str)):
+            raise Damaged
+        if self._must_be_offered and name not in self._tools:
+            raise Damaged
+        dump_json(name)
+        self.name = name
+        self.parameters = self._tools.get(name, _UNKNOWN_TOOL)
+        if self._stream:
+            self._stream.begin_call(name, "{" + "".join(self.pieces))
+            self.write = partial(self._write_and_send, self._stream)
+
+    def write_key(self, key: str) -> None:
+        self.write(f"{', ' if self.pieces else ''}{dump_json(key)}: ")
+
+    def claim_key(self, key: str) -> None:
+        """A second value would silently replace the first."""
+        if key in self.keys:
+            raise Damaged
+        self.keys.add(key)
+
+    def write_in_string(self, text: str) -> None:
+        self.write(encode_basestring(text)[1:-1])
+
+    def write_object(self, arguments: Any) -> None:
+        """Takes all the arguments at once, in any form that models give them."""
+        if isinstance(arguments, str):
+            arguments = load_json(arguments)
+        if not isinstance(arguments, dict | None):
+            raise Damaged
+        if arguments:
+            self.write(dump_json(arguments)[1:-1])
+
+    def checked_arguments(self) -> str:
+        if not self.name:
+            raise Damaged
+        return dump_json(load_json("{" + "".join(self.pieces) + "}"))
+
+    def _write_and_send(self, stream: SectionWriter, text: str) -> None:
+        self.pieces.append(text)
+        stream.events.append(text)

@@ -1,0 +1,207 @@
+"""The one reader of every dialect: finds the reasoning, the content and the calls of a reply.
+
+Every character ends up in one of them, or is a mark. Text that began as a call and cannot be read
+as one is content, unless its start has been streamed already; then the reply ends there.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Literal
+
+from tokenwire_router.text.reply.dialects import json_codec, literal_codec, tag_codec
+from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
+from tokenwire_router.text.reply.dialects.scanner import AT_END, Marks, Reading, Scanner
+from tokenwire_router.text.reply.dialects.schemas import Parameters
+from tokenwire_router.text.reply.dialects.syntax import Literals, Objects, Syntax, Tags, TurnMarks
+from tokenwire_router.text.reply.sections import REASONING, SectionWriter
+
+# Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
+Thinking = Literal["off", "possible", "opened", "begun"]
+
+_marks_of = cache(Marks.of)  # its arguments come from the table alone
+
+
+class DialectReader:
+    def __init__(
+        self,
+        writer: SectionWriter,
+        syntaxes: tuple[Syntax, ...],
+        tools: Mapping[str, Parameters],
+        turn_marks: TurnMarks | None,
+        thinking: Thinking,
+        *,
+        answer_is_json: bool,
+        streams_calls: bool,
+    ) -> None:
+        self._writer = writer
+        self._write = writer.write_content
+        self._syntaxes = {syntax.clue: syntax for syntax in syntaxes}
+        self._tools = tools
+        self._turn_marks = turn_marks
+        self._layout = turn_marks.layout if turn_marks else ()
+        self._thinking = thinking
+        self._answer_is_json = answer_is_json
+        self._streams_calls = streams_calls
+        self._call: PendingCall | None = None
+
+    def read(self, scanner: Scanner) -> Reading[None]:
+        while (yield from self._read_message(scanner)):
+            self._writer.mark()
+
+    def _read_message(self, scanner: Scanner) -> Reading[bool]:
+        """Reads to the next mark after which the model starts afresh. False if there is none."""
+        space = yield from scanner.take_space()
+        if (marks := self._turn_marks) and self._thinking != "off":
+            is_open = self._thinking != "possible"
+            if (yield from scanner.take(marks.opening)) or is_open:
+                if self._thinking == "begun":
+                    self._writer.write(REASONING, space)
+                else:
+                    self._writer.mark()
+                self._thinking = "possible" if self._layout else "off"
+                return (yield from self._read_thought(scanner, marks))
+        self._write(space)
+
+        found = yield from scanner.peek(_marks_of(*self._syntaxes, *self._layout).pattern)
+        while not self._writer.is_closed:
+            if found and found[0] in self._layout:
+                scanner.skip(found)
+                return True
+            if found:
+                yield from self._read_block(scanner, self._syntaxes[found[0]])
+            marks_ahead = (*self._clues_anywhere(), *self._layout)
+            if self._answer_is_json:
+                yield from self._copy_json(scanner, marks_ahead)
+            if not (found := (yield from scanner.until(_marks_of(*marks_ahead), self._write))):
+                break
+        return False
+
+    def _clues_anywhere(self) -> list[str]:
+        return [clue for clue, syntax in self._syntaxes.items() if not syntax.only_at_start]
+
+    def _read_thought(self, scanner: Scanner, marks: TurnMarks) -> Reading[bool]:
+        if self._syntaxes:
+            thought = Scanner(self._read_drafts)
+            closer = yield from scanner.until(marks.closing, thought.feed)
+            thought.finish(is_cut=bool(closer) or scanner.is_cut)
+        else:
+            closer = yield from scanner.until(marks.closing, partial(self._writer.write, REASONING))
+        return bool(closer and scanner.skip(closer))
+
+    def _read_drafts(self, scanner: Scanner) -> Reading[None]:
+        """Calls in a thought are only drafts, unless the model stops right after them."""
+        write = partial(self._writer.write, REASONING)
+        clues = _marks_of(*self._clues_anywhere())
+        drafts: list[tuple[str, str]] = []
+        while found := (yield from scanner.until(clues, write)):
+            scanner.keep()
+            try:
+                while found:
+                    syntax = self._syntaxes[found[0]]
+                    yield from self._read_calls(scanner, syntax, lambda *call: drafts.append(call))
+                    yield from scanner.take_space()
+                    found = yield from scanner.peek(clues.pattern)
+                if (yield from scanner.peek(AT_END)):
+                    for draft in drafts:
+                        self._writer.write_call(*draft)
+                    return
+            except Damaged:
+                pass
+            drafts.clear()
+            if text := scanner.take_kept():
+                write(text)
+            elif found:
+                write(scanner.skip(found))
+
+    def _read_block(self, scanner: Scanner, syntax: Syntax) -> Reading[None]:
+        """Reads the calls after one opener, or copies enough as content to get past it."""
+        writer = self._writer
+        has_calls = False
+
+        def accept(name: str, arguments: str) -> None:
+            nonlocal has_calls
+            has_calls, self._call = True, None
+            if self._streams_calls:
+                writer.end_call("}")
+            else:
+                writer.write_call(name, arguments)
+            scanner.keep()
+
+        scanner.keep()
+        is_damaged = False
+        try:
+            if (yield from self._read_calls(scanner, syntax, accept, self._streams_calls)):
+                scanner.forget()
+                return
+        except Damaged:
+            is_damaged = True
+            is_named = bool(self._call and self._call.name)
+            writer.num_unread_calls += is_named or not syntax.starts_with
+            if is_named and self._streams_calls:
+                writer.cut_call()
+            elif is_named and not syntax.is_json:
+                self._syntaxes = {}  # where its values end is unknown, and they may quote calls
+        scanner.rewind()
+        if not has_calls and (clue := (yield from scanner.take(_marks_of(syntax.clue).pattern))):
+            self._write(clue[0])
+        if syntax.is_json and not writer.is_closed:
+            closers = [syntax.closing_mark] if syntax.closing_mark else []
+            yield from self._copy_json(scanner, (*self._clues_anywhere(), *self._layout, *closers))
+            closer = yield from scanner.take(_marks_of(*closers).pattern)
+            if closer and is_damaged:
+                self._write(closer[0])
+
+    def _read_calls(
+        self,
+        scanner: Scanner,
+        syntax: Syntax,
+        accept: Callable[[str, str], None],
+        streams: bool = False,
+    ) -> Reading[bool]:
+        """Reads from an opener to its closer, and tells whether that was there."""
+        self._call = None
+        yield from scanner.take(syntax.opening)
+        head = yield from expect(scanner, syntax.head)
+        while True:
+            is_unmarked = bool(syntax.starts_with) or bool(head.groupdict().get("is_unclosed"))
+            call = self._call = PendingCall(
+                self._tools, is_unmarked, self._writer if streams else None
+            )
+            yield from _read_call(scanner, call, syntax, head["name"])
+            accept(call.name, call.checked_arguments())
+            if self._writer.is_closed:
+                return True
+            yield from scanner.take_space()
+            if not (following := (yield from scanner.take(syntax.head))):
+                return bool((yield from scanner.take(syntax.closing)))
+            head = following
+
+    def _copy_json(self, scanner: Scanner, marks: tuple[str, ...]) -> Reading[None]:
+        """Copies text up to the first of `marks` that is outside a JSON string."""
+        while found := (yield from scanner.until(_marks_of('"', *marks), self._write)):
+            if found[0] != '"':
+                return
+            self._write(scanner.skip(found))
+            yield from json_codec.copy_string(scanner, self._write)
+
+
+def _read_call(
+    scanner: Scanner, call: PendingCall, syntax: Syntax, name: str | None
+) -> Reading[None]:
+    codec = syntax.codec
+    if name:
+        call.begin(name)
+    if isinstance(codec, Tags):
+        yield from tag_codec.read_arguments(scanner, call, syntax, codec)
+    elif isinstance(codec, Literals):
+        yield from literal_codec.read_arguments(scanner, call, syntax.before_arguments[-1])
+    elif isinstance(codec, Objects) and not name:
+        yield from json_codec.read_call_object(scanner, call, codec.name_key)
+    else:
+        yield from json_codec.read_arguments(scanner, call)
+
+    if syntax.is_json:  # which shows by itself where it ends
+        yield from json_codec.refuse_more_members(scanner)
+        yield from scanner.take(syntax.tail)
+    elif (yield from expect(scanner, syntax.tail))["is_unclosed"] and not call.is_offered:
+        raise Damaged

@@ -1,0 +1,249 @@
+"""What a row of the table is made of, and the patterns that follow from its literals.
+
+A literal is laid out exactly as the model writes it, which is how a grammar has it written. A
+reader takes any whitespace in its place. Words in capitals stand for what varies.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tokenwire_router.text.reply.dialects.scanner import END, Marks, Pattern, any_of, pattern
+
+NAME_PATTERN = r"""(?P<name>[^\s<>"'(){}\[\],;]{1,300})"""
+_PLACEHOLDERS = {
+    "NAME": NAME_PATTERN,
+    "INDEX": r"\d+",
+    "KEY": r"(?P<key>[^<>]+?)",
+    "IS_STRING": r"(?P<is_string>true|false)",
+}
+_PARTS = re.compile(rf"({'|'.join(_PLACEHOLDERS)}|\s+|(?<=>)(?=<))")
+_BEFORE_A_CALL = r"(?:\]\s*)?(?:[;,]\s*)?(?:\[\s*)?"
+
+
+def _loosely(literal: str) -> str:
+    parts = _PARTS.split(literal.strip())
+    return "".join(
+        _PLACEHOLDERS.get(part, r"\s*") if index % 2 else re.escape(part)
+        for index, part in enumerate(parts)
+    )
+
+
+def _first_literal(literal: str) -> str:
+    return re.split("|".join(_PLACEHOLDERS), literal)[0].strip()
+
+
+@dataclass(frozen=True)
+class JsonArguments:
+    """Arguments are a JSON object, which follows the name."""
+
+
+@dataclass(frozen=True)
+class Objects:
+    """A whole call is a JSON object, with its keys in any order, or a name before one."""
+
+    name_key: str | None = "name"  # None: the only key is the name
+
+
+@dataclass(frozen=True)
+class Literals:
+    """Arguments are written as in a programming language."""
+
+    assign: str
+    comma: str
+    colon: str
+    raw_quote: str = ""  # strings have no escapes; keys are sorted, and have no quotes
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Each argument is bare text between tags, so only its schema tells its type."""
+
+    argument: str
+
+    @cached_property
+    def opener(self) -> str:
+        return self.argument.partition("VALUE")[0]
+
+    @cached_property
+    def closer(self) -> str:
+        return self.argument.partition("VALUE")[2]
+
+    @cached_property
+    def key_mark(self) -> str:
+        return _first_literal(self.opener)
+
+    @cached_property
+    def key(self) -> Pattern:
+        return pattern(_loosely(self.opener))
+
+    @cached_property
+    def value_end(self) -> str:
+        """A line break on each side may be layout. Further whitespace is part of the value."""
+        return r"\n?" * self.closer.startswith("\n") + re.escape(self.closer.strip())
+
+    @cached_property
+    def null(self) -> Pattern:
+        return pattern(f"(?:null|None){self.value_end}")
+
+
+@dataclass(frozen=True, eq=False)
+class Syntax:
+    """One way to write calls: `opener`, each `call` with `separator` between, and `closer`."""
+
+    codec: JsonArguments | Objects | Literals | Tags
+    opener: str
+    call: str
+    closer: str = ""
+    separator: str | None = ""  # None: a reply has one call at most
+    wraps_each: bool = False  # every call has an opener and a closer of its own
+    head_pattern: str = ""  # where what comes before the arguments varies more than `call` shows
+
+    # With no mark to open it, a call is known by how it starts, and by a name that was offered.
+    starts_with: str = ""
+    only_at_start: bool = False
+
+    @cached_property
+    def opening_mark(self) -> str:
+        return self.opener.rstrip("[ \n")
+
+    @cached_property
+    def closing_mark(self) -> str:
+        return self.closer.lstrip("] \n")
+
+    @cached_property
+    def clue(self) -> str:
+        return self.starts_with or self.opening_mark
+
+    @cached_property
+    def call_mark(self) -> str:
+        """What stands right before a call's name."""
+        return _first_literal(self.before_arguments) or self.opening_mark
+
+    @cached_property
+    def is_json(self) -> bool:
+        return isinstance(self.codec, JsonArguments | Objects)
+
+    @cached_property
+    def before_arguments(self) -> str:
+        return self.call.partition("ARGUMENTS")[0]
+
+    @cached_property
+    def after_arguments(self) -> str:
+        return self.call.partition("ARGUMENTS")[2]
+
+    @cached_property
+    def literals(self) -> tuple[str, ...]:
+        codec = self.codec
+        marks = [self.opener, self.call, self.closer]
+        if isinstance(codec, Objects):
+            marks += ["[CALL_ID]", "[ARGS]"]
+        elif isinstance(codec, Tags):
+            marks.append(codec.argument)
+        elif isinstance(codec, Literals):
+            marks.append(codec.raw_quote)
+        return tuple(marks)
+
+    @cached_property
+    def opening(self) -> Pattern:
+        return pattern(re.escape(self.opening_mark))
+
+    @cached_property
+    def head(self) -> Pattern:
+        """From the opener or the last call up to the arguments."""
+        head = self.head_pattern or _loosely(self.before_arguments)
+        if isinstance(self.codec, Objects):
+            head = rf"(?:{NAME_PATTERN}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]\s*)?)?\{{"
+        elif isinstance(self.codec, JsonArguments):
+            head += r"\s*\{"
+        elif isinstance(self.codec, Tags):
+            head += rf"(?P<ahead>\s*(?:{re.escape(self.codec.key_mark)}|{self._end_of_tags}))"
+        return pattern(_BEFORE_A_CALL + head)
+
+    @cached_property
+    def tail(self) -> Pattern:
+        """What ends one call. Bare text may spell it, so it counts only before what is next."""
+        if isinstance(self.codec, Tags):
+            return pattern(self._end_of_tags)
+        if isinstance(self.codec, Literals):
+            return pattern(rf"(?P<ahead>\s*(?:[,\]]|{self._block_end}))")
+        tail = _loosely(self.after_arguments) if isinstance(self.codec, JsonArguments) else ""
+        return pattern(tail and rf"\s*{tail}")
+
+    @cached_property
+    def closing(self) -> Pattern:
+        if mark := re.escape(self.closing_mark):
+            return pattern(rf"(?:\]\s*)?(?:[;,]\s*)?(?:{mark}|(?P<ahead>{END}))")
+        return pattern(rf"\]|[;,]\s*(?P<ahead>{any_of(END, self.opening_mark)})")
+
+    @cached_property
+    def value_marks(self) -> Marks:
+        """All that matters inside a value between tags."""
+        tags = self.codec
+        assert isinstance(tags, Tags)
+        another_call = (
+            rf"{re.escape(self.call_mark)}[^<>]+>?(?P<ahead>\s*{re.escape(tags.key_mark)})"
+        )
+        source = f"(?P<end>{tags.value_end})|{tags.key.pattern}|{another_call}"
+        firsts = any_of(tags.closer.strip()[0], tags.key_mark[0], self.call_mark[0])
+        return Marks(source, rf"{firsts}|\n(?={firsts}|\Z)")
+
+    @cached_property
+    def after_value(self) -> Pattern:
+        assert isinstance(self.codec, Tags)
+        return pattern(rf"\s*(?:{self.codec.key.pattern}|{self._end_of_tags})")
+
+    @property
+    def _block_end(self) -> str:
+        return f"(?:{any_of(self.closing_mark)}|(?P<is_unclosed>{END}))"
+
+    @property
+    def _end_of_tags(self) -> str:
+        next_call = any_of(_first_literal(self.before_arguments))
+        return rf"{_loosely(self.after_arguments)}(?P<ahead>\s*(?:{next_call}|{self._block_end}))"
+
+
+@dataclass(frozen=True, eq=False)
+class TurnMarks:
+    """What sets a model's reasoning apart from its answer."""
+
+    opener: str
+    closer: str
+    after_closer: str = ""
+    answer_opener: str = ""
+    answer_closer: str = ""
+    other_layout: tuple[str, ...] = ()
+
+    @cached_property
+    def layout(self) -> tuple[str, ...]:
+        """Marks that no client gets. A new message of the model's may begin after each."""
+        marks = (self.after_closer, self.answer_opener, self.answer_closer, *self.other_layout)
+        return tuple(filter(None, marks))
+
+    @cached_property
+    def opening(self) -> Pattern:
+        return pattern(re.escape(self.opener.strip()))
+
+    @cached_property
+    def closing(self) -> Marks:
+        return Marks.of(self.closer)
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    name: str
+    syntax: Syntax  # as the model writes calls, and as a grammar has them written
+    also_reads: tuple[Syntax, ...] = ()
+    turn_marks: TurnMarks | None = None  # if they are not among the usual think tags
+    before_reasoning: str = ""
+    call_ids: Literal["any", "nine characters", "name and index"] = "any"
+    efforts: tuple[str, ...] = ()  # the levels that the model knows, if its template takes any
+
+    # Names the dialect when a template that spells it renders no call.
+    clues: tuple[str, ...] = ()
+    overrules_probe: bool = False  # these templates do not write what the model writes
+
+    @cached_property
+    def syntaxes(self) -> tuple[Syntax, ...]:
+        return (self.syntax, *self.also_reads)

@@ -1,0 +1,256 @@
+"""The dialects. docs/families.md says how to add one."""
+
+from dataclasses import replace
+
+from tokenwire_router.text.reply.dialects.syntax import (
+    NAME_PATTERN,
+    Dialect,
+    JsonArguments,
+    Literals,
+    Objects,
+    Syntax,
+    Tags,
+    TurnMarks,
+)
+
+THINK_TAGS = (TurnMarks("<think>", "</think>"), TurnMarks("[THINK]", "[/THINK]"))
+
+_OBJECT = '{"name": "NAME", "arguments": ARGUMENTS}'
+_PYTHON = Literals(assign="=", comma=", ", colon=": ")
+
+_LLAMA = Syntax(
+    Objects(),
+    "",
+    '{"name": "NAME", "parameters": ARGUMENTS}',
+    separator="; ",
+    starts_with="{",
+    only_at_start=True,
+)
+_TAGGED_LLAMA = replace(_LLAMA, opener="<|python_tag|>", starts_with="", only_at_start=False)
+
+_QWEN = Syntax(
+    Tags("<parameter=KEY>\nVALUE\n</parameter>\n"),
+    "<tool_call>\n",
+    "<function=NAME>\nARGUMENTS</function>",
+    "\n</tool_call>",
+    separator="\n",
+    wraps_each=True,
+)
+_SEED = replace(
+    _QWEN,
+    codec=Tags("<parameter=KEY>VALUE</parameter>\n"),
+    opener="<seed:tool_call>\n",
+    closer="\n</seed:tool_call>",
+)
+
+_DSML = Syntax(
+    Tags('<｜DSML｜parameter name="KEY" string="IS_STRING">VALUE</｜DSML｜parameter>\n'),
+    "<｜DSML｜function_calls>\n",
+    '<｜DSML｜invoke name="NAME">\nARGUMENTS</｜DSML｜invoke>',
+    "\n</｜DSML｜function_calls>",
+    separator="\n",
+)
+_DEEPSEEK = Syntax(
+    JsonArguments(),
+    "<｜tool▁calls▁begin｜>",
+    "<｜tool▁call▁begin｜>NAME<｜tool▁sep｜>ARGUMENTS<｜tool▁call▁end｜>",
+    "<｜tool▁calls▁end｜>",
+)
+
+_HARMONY = Syntax(
+    JsonArguments(),
+    "<|channel|>commentary to=",
+    "functions.NAME <|constrain|>json<|message|>ARGUMENTS",
+    "<|call|>",
+    separator=None,
+    head_pattern=rf"(?:functions\.)?{NAME_PATTERN}"
+    r"(?:\s*<\|channel\|>\w+)?\s*(?:<\|constrain\|>\s*)?(?:json|code)?\s*<\|message\|>",
+)
+
+
+def _mistral(name: str, syntax: Syntax, *clues: str) -> Dialect:
+    return Dialect(name, syntax, call_ids="nine characters", clues=clues)
+
+
+def _without_opener(syntax: Syntax, starts_with: str, *, only_at_start: bool = False) -> Syntax:
+    return replace(syntax, opener="", starts_with=starts_with, only_at_start=only_at_start)
+
+
+_GRANITE = Syntax(Objects(), "<|tool_call|>[", _OBJECT, "]", ", ")
+_LLAMA4 = Syntax(_PYTHON, "[", "NAME(ARGUMENTS)", "]", ", ", starts_with="[", only_at_start=True)
+
+# Where clues decide, the first row that has one wins.
+_ROWS = (
+    Dialect(
+        "seed",
+        _SEED,
+        (_without_opener(_SEED, "<function="),),
+        TurnMarks("<seed:think>", "</seed:think>"),
+        clues=("<seed:tool_call>",),
+    ),
+    Dialect("qwen-xml", _QWEN, (_without_opener(_QWEN, "<function="),), clues=("<parameter=",)),
+    Dialect(
+        "glm-4.5",
+        Syntax(
+            Tags("<arg_key>KEY</arg_key>\n<arg_value>VALUE</arg_value>\n"),
+            "<tool_call>",
+            "NAME\nARGUMENTS",
+            "</tool_call>",
+            separator="\n",
+            wraps_each=True,
+        ),
+        before_reasoning="\n",
+        clues=("<arg_key>",),
+    ),
+    Dialect(
+        "glm-4.7",
+        Syntax(
+            Tags("<arg_key>KEY</arg_key><arg_value>VALUE</arg_value>"),
+            "<tool_call>",
+            "NAMEARGUMENTS",
+            "</tool_call>",
+            wraps_each=True,
+        ),
+    ),
+    Dialect(
+        "hermes",
+        Syntax(Objects(), "<tool_call>\n", _OBJECT, "\n</tool_call>", "\n", wraps_each=True),
+        clues=("<tool_call>",),
+    ),
+    _mistral(
+        "mistral-args",
+        Syntax(Objects(), "[TOOL_CALLS]", "NAME[ARGS]ARGUMENTS", wraps_each=True),
+        "[ARGS]",
+    ),
+    _mistral(
+        "mistral-id",
+        Syntax(Objects(), "[TOOL_CALLS]", "NAME[CALL_ID]NINE[ARGS]ARGUMENTS", wraps_each=True),
+    ),
+    _mistral(
+        "mistral",
+        Syntax(Objects(), "[TOOL_CALLS][", _OBJECT[:-1] + "MAYBE_ID}", "]", ", "),
+        "[TOOL_CALLS]",
+    ),
+    Dialect(
+        "llama4",
+        _LLAMA4,
+        (
+            Syntax(_PYTHON, "<|python_start|>[", "NAME(ARGUMENTS)", "]<|python_end|>", ", "),
+            _LLAMA,
+            _TAGGED_LLAMA,
+        ),
+        clues=("<|python_start|>",),
+        overrules_probe=True,
+    ),
+    Dialect("llama3", _LLAMA, (_TAGGED_LLAMA,), clues=("<|python_tag|>", "ipython")),
+    Dialect(
+        "lfm",
+        Syntax(_PYTHON, "<|tool_call_start|>[", "NAME(ARGUMENTS)", "]<|tool_call_end|>", ", "),
+        clues=("<|tool_call_start|>",),
+    ),
+    Dialect(
+        "minimax",
+        Syntax(
+            Tags('<parameter name="KEY">VALUE</parameter>\n'),
+            "<minimax:tool_call>\n",
+            '<invoke name="NAME">\nARGUMENTS</invoke>',
+            "\n</minimax:tool_call>",
+            separator="\n",
+        ),
+    ),
+    Dialect(
+        "deepseek-r1",
+        replace(
+            _DEEPSEEK,
+            call="<｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n"
+            "```json\nARGUMENTS\n```<｜tool▁call▁end｜>",
+            separator="\n",
+        ),
+    ),
+    Dialect("deepseek-v3.1", _DEEPSEEK),
+    Dialect("deepseek-v3.2", _DSML),
+    Dialect(
+        "deepseek-v4",
+        replace(_DSML, opener="<｜DSML｜tool_calls>\n", closer="\n</｜DSML｜tool_calls>"),
+    ),
+    Dialect(
+        "kimi",
+        Syntax(
+            JsonArguments(),
+            "<|tool_calls_section_begin|>",
+            "<|tool_call_begin|>functions.NAME:INDEX"
+            "<|tool_call_argument_begin|>ARGUMENTS<|tool_call_end|>",
+            "<|tool_calls_section_end|>",
+        ),
+        call_ids="name and index",
+    ),
+    Dialect(
+        "gpt-oss",
+        _HARMONY,
+        (
+            replace(_HARMONY, opener="<|channel|>analysis to="),
+            replace(_HARMONY, opener="to=", only_at_start=True),
+        ),
+        TurnMarks(
+            "<|channel|>analysis<|message|>",
+            "<|end|>",
+            after_closer="<|start|>assistant",
+            answer_opener="<|channel|>final<|message|>",
+            other_layout=(
+                "<|channel|>commentary<|message|>",
+                "<|channel|>final <|constrain|>json<|message|>",
+                "<|channel|>final <|constrain|>JSON<|message|>",
+                "<|end|>",
+                "<|return|>",
+            ),
+        ),
+        efforts=("low", "medium", "high"),
+    ),
+    Dialect(
+        "gemma4",
+        Syntax(
+            Literals(assign=":", comma=",", colon=":", raw_quote='<|"|>'),
+            "<|tool_call>",
+            "call:NAME{ARGUMENTS}",
+            "<tool_call|>",
+            wraps_each=True,
+        ),
+        turn_marks=TurnMarks("<|channel>thought\n", "<channel|>"),
+    ),
+    Dialect(
+        "command-r",
+        Syntax(
+            Objects(name_key="tool_name"),
+            "<|START_ACTION|>[\n    ",
+            '{"tool_call_id": "INDEX", "tool_name": "NAME", "parameters": ARGUMENTS}',
+            "\n]<|END_ACTION|>",
+            separator=",\n    ",
+        ),
+        turn_marks=TurnMarks(
+            "<|START_THINKING|>",
+            "<|END_THINKING|>",
+            answer_opener="<|START_RESPONSE|>",
+            answer_closer="<|END_RESPONSE|>",
+        ),
+    ),
+    Dialect(
+        "granite-3",
+        _GRANITE,
+        (_without_opener(_GRANITE, "[", only_at_start=True),),
+        clues=("<|tool_call|>",),
+    ),
+    Dialect("nemotron-v2", Syntax(Objects(), "<TOOLCALL>[", _OBJECT, "]</TOOLCALL>", ", ")),
+    Dialect(
+        "apertus",
+        Syntax(
+            Objects(name_key=None),
+            "<|tools_prefix|>[",
+            '{"NAME": ARGUMENTS}',
+            "]<|tools_suffix|>",
+            separator=", ",
+        ),
+        turn_marks=TurnMarks("<|inner_prefix|>", "<|inner_suffix|>"),
+    ),
+)
+
+DIALECTS = {row.name: row for row in _ROWS}

@@ -1,0 +1,92 @@
+"""Writes the grammar, in llguidance's Lark syntax, that holds a reply to a schema or to calls."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tokenwire_common.grammars import cannot_enforce
+from tokenwire_router.text.reply.dialects.argument_rules import LiteralRules, TagRules
+from tokenwire_router.text.reply.dialects.lark import Rules, quote
+from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
+from tokenwire_router.text.reply.dialects.syntax import Literals, Syntax, Tags, TurnMarks
+from tokenwire_router.text.reply.spec import ReplyFormat
+
+_GAP = r'("\n" ("\n" "\n"?)?)?'
+_VARYING = {
+    "INDEX": "/[0-9]{1,4}/",
+    "NINE": "/[a-zA-Z0-9]{9}/",
+    "MAYBE_ID": '(/, "id": "[a-zA-Z0-9]{9}"/)?',
+}
+_PLACEHOLDER = re.compile(f"(NAME|ARGUMENTS|{'|'.join(_VARYING)})")
+
+
+def write_grammar(
+    reply: ReplyFormat, schema: dict[str, Any] | None, added_token_ids: Mapping[str, int]
+) -> str:
+    """The reply may reason freely. Its answer then fits `schema`, or calls `reply.tools`."""
+    rules = Rules(reply.mark_ids(added_token_ids))
+    marks = reply.turn_marks
+    answers = []
+    if schema is not None:
+        answers.append(document := rules.json(schema, is_strict=True))
+        if marks and marks.answer_opener:
+            opener, closer = rules.literal(marks.answer_opener), rules.literal(marks.answer_closer)
+            answers.append(f"{opener} {document} {closer}")
+    calls = [_calls(rules, reply, reply.syntaxes[0])] if reply.syntaxes else []
+    starts = []
+    if reply.thinking in ("off", "possible"):
+        starts += [*answers, *(f"{_GAP} {call}" for call in calls)]
+    if marks and reply.thinking != "off":
+        starts.append(f"{_reasoning(rules, reply, marks)} {_GAP} {rules.either(answers + calls)}")
+    rules.define("start", rules.either(starts))
+    return "\n".join(rules.lines)
+
+
+def _reasoning(rules: Rules, reply: ReplyFormat, marks: TurnMarks) -> str:
+    thought = (
+        f"{rules.text_until(marks.closer, [marks.closer])} {rules.literal(marks.after_closer)}"
+    )
+    if reply.thinking != "possible":
+        return thought
+    lead = rules.literal(reply.dialect.before_reasoning if reply.dialect else "")
+    return f"{lead and lead + '?'} {rules.literal(marks.opener)} {thought}"
+
+
+def _calls(rules: Rules, reply: ReplyFormat, syntax: Syntax) -> str:
+    call = rules.either(_call(rules, syntax, tool["function"]) for tool in reply.tools)
+    opener, closer = rules.literal(syntax.opener), rules.literal(syntax.closer)
+    if syntax.wraps_each:
+        call, opener, closer = rules.rule(f"{opener} {call} {closer}"), "", ""
+    if syntax.separator is None or not reply.allows_parallel_calls:
+        return rules.rule(f"{opener} {call} {closer}")
+    return rules.rule(f"{opener} {call} ({rules.literal(syntax.separator)} {call})* {closer}")
+
+
+def _call(rules: Rules, syntax: Syntax, function: dict[str, Any]) -> str:
+    filled = _VARYING | {
+        "NAME": quote(function["name"]),
+        "ARGUMENTS": _arguments(rules, syntax, function),
+    }
+    parts = enumerate(_PLACEHOLDER.split(syntax.call))
+    return " ".join(filled[part] if index % 2 else rules.literal(part) for index, part in parts)
+
+
+def _arguments(rules: Rules, syntax: Syntax, function: dict[str, Any]) -> str:
+    schema = {"type": "object"} | function["parameters"]
+    is_strict = bool(function.get("strict"))
+    codec = syntax.codec
+    if not isinstance(codec, Tags | Literals):
+        return rules.json(schema, is_strict)
+    schemas = SchemaRules(rules, schema, is_strict)
+    writer = (
+        TagRules(schemas, syntax, codec)
+        if isinstance(codec, Tags)
+        else LiteralRules(schemas, codec)
+    )
+    try:
+        objects = [part for part in schemas.variants(schema) if part.get("type") == "object"]
+        return rules.either(map(writer.arguments, objects))
+    except RecursionError as error:
+        raise cannot_enforce("it is too deeply nested") from error
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise cannot_enforce("a keyword has a value of the wrong kind") from error
