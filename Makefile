@@ -1,17 +1,18 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
-SPARK ?= SparkAudio/Spark-TTS-0.5B
 SPEECH ?= maya-research/maya1
 BIN := .venv/bin
 WITH_VLLM := TOKENWIRE_TEST_VLLM_PYTHON="$(CURDIR)/.venv-vllm/bin/python"
 LOCAL_VLLM := VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
 # Tests mostly wait, so they run side by side, each model on one thread.
-PARALLEL_PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+PARALLEL_PYTEST := $(PYTEST) --numprocesses 3 --dist loadgroup
+
+FOLDER_TESTS := $(addprefix test-,commands limits realtime)
+EXTERNAL_TESTS := $(addprefix test-,browser clients deploy images livekit package pipecat scoring speech)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
-.PHONY: test test-browser test-clients test-deploy test-images test-livekit test-lowest test-package
-.PHONY: test-pipecat test-scoring test-spark test-speech test-vllm
-.PHONY: test-commands test-limits test-realtime
+.PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
 .PHONY: bench bench-limits bench-live bench-routing bench-speech bench-transformers bench-vllm check-benchmarks
 
 run: install
@@ -32,52 +33,37 @@ format: install
 # ---- Tests ----
 
 test: install
-	$(PARALLEL_PYTEST) $(ARGS)
+	$(PARALLEL_PYTEST) -m "not slow and not external" $(ARGS)
 
-test-browser: install
-	$(BIN)/pytest tests/browser $(ARGS)
+test-all: test
+	$(PARALLEL_PYTEST) -m "slow and not external" $(ARGS)
 
-test-clients: install .venv-clients/installed
-	PATH="$(CURDIR)/.venv-clients/programs/bin:$$PATH" $(BIN)/pytest tests/clients $(ARGS)
+$(FOLDER_TESTS): test-%: install
+	$(PYTEST) tests/$* $(ARGS)
 
-test-commands: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/commands $(ARGS)
+# The marker selects the tests. The path only saves importing all the others.
+$(EXTERNAL_TESTS): test-%: install
+	$(BIN)/pytest -m $(or $(MARKER_$*),$*) $(or $(TESTS_$*),tests/$*) $(ARGS)
 
-test-deploy: install
-	$(BIN)/pytest tests/deploy $(ARGS)
+TESTS_images := tests/deploy
+TESTS_livekit := tests/speech/test_livekit.py
+TESTS_package := tests/packaging
+TESTS_pipecat := tests/speech/test_pipecat.py
+TESTS_scoring := -s tests/speech/test_scoring.py
+TESTS_speech := -s tests/speech/test_checkpoint.py
+MARKER_speech := weights
 
-test-images: install
-	$(BIN)/pytest tests/deploy/check_images.py $(ARGS)
-
-test-limits: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/limits $(ARGS)
-
-test-realtime: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/realtime $(ARGS)
-
-test-livekit: install .venv-livekit/installed
-	$(BIN)/pytest tests/speech/check_livekit.py $(ARGS)
+test-clients test-livekit test-pipecat: test-%: .venv-%/installed
+test-clients: export PATH := $(CURDIR)/.venv-clients/programs/bin:$(PATH)
+test-speech: export SPEECH := $(SPEECH)
 
 test-lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest tests/text tests/bicodec tests/snac tests/worker \
 		tests/engines/test_transformers_models.py tests/engines/test_transformers_sampling.py $(ARGS)
 
-test-package: install
-	$(BIN)/pytest tests/packaging $(ARGS)
-
-test-pipecat: install .venv-pipecat/installed
-	$(BIN)/pytest tests/speech/check_pipecat.py $(ARGS)
-
-test-scoring: install
-	$(BIN)/pytest -s tests/speech/check_scoring.py $(ARGS)
-
-test-spark: SPEECH = $(SPARK)
-test-spark test-speech: install
-	SPEECH="$(SPEECH)" $(BIN)/pytest -s tests/speech/check_checkpoint.py $(ARGS)
-
 test-vllm: install .venv-vllm/installed
-	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest tests/engines/check_vllm_*.py
-	$(WITH_VLLM) $(PARALLEL_PYTEST) tests/engines tests/api/test_real_engine.py $(ARGS)
+	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest -m vllm tests/engines/vllm
+	$(WITH_VLLM) $(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_engine.py $(ARGS)
 
 # GPU_PYTHON is a Python that has the dependencies already. Without it, this uses .venv.
 check-gpu: $(if $(GPU_PYTHON),,install)

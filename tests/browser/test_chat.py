@@ -9,6 +9,8 @@ from tests.support.clients import engine_load, get
 from tests.support.processes import free_port, program, text_model_folder, wait_until
 from tests.support.text import encode
 
+pytestmark = [pytest.mark.external, pytest.mark.browser]
+
 MARKUP = '<img src="x" onerror="alert(1)"> **안녕** 🎉\n<script>alert(2)</script> &amp; <b>done</b>'
 LONG_ANSWER = " ".join(f"word{n}" for n in range(80))
 

@@ -22,6 +22,8 @@ from tests.support.speech import (
     utterance,
 )
 
+pytestmark = [pytest.mark.external, pytest.mark.browser]
+
 RECORDING = VECTORS["ref_pcm16"] / 32768
 TEXT = "This sentence is long enough for the three seconds that the worker gives it."
 

@@ -10,6 +10,8 @@ from tests.clients.nginx import start_nginx
 from tests.support.agents import CALLS, REMARK, THOUGHT, Answer, agent_body, ask
 from tests.support.clients import CHAT, RESPONSES, call, engine_load, open_request, read_events
 
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 
 def behind_nginx(cluster, router):
     location = f"proxy_pass {router.address}; proxy_read_timeout {PREFILL_S * 500}ms;"

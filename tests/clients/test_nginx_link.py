@@ -12,6 +12,8 @@ from tests.fleet.streams import TOKENS, Stream
 from tests.support.clients import COMPLETIONS, call, get, worker_states
 from tests.support.processes import free_port, long_context_model, wait_until
 
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 DOCS = Path(__file__).parents[2] / "docs" / "fleet.md"
 
 

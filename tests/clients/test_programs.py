@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 LANGCHAIN_PYTHON = Path(__file__).parents[2] / ".venv-clients/bin/python"
 
 

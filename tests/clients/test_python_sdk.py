@@ -7,6 +7,8 @@ from tests.support.agents import ANSWERING, CALLS, FORECAST, REMARK, THOUGHT
 from tests.support.chat_models import FLAT_TOOLS, TOOLS
 from tests.support.clients import HELLO, sdk
 
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 CHAT = {"model": "hermes", "messages": HELLO, "tools": TOOLS}
 RESPONSE = {"model": "hermes", "input": HELLO, "tools": FLAT_TOOLS}
 

@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from tests.deploy.images import IMAGES, compose_services, environment_of
 from tests.support.installs import ROOT
 
+pytestmark = [pytest.mark.external, pytest.mark.deploy]
+
 
 @pytest.fixture(scope="module")
 def services():

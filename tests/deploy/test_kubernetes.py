@@ -14,6 +14,8 @@ from tests.deploy.images import IMAGES
 from tests.support.installs import ROOT, run
 from tests.support.processes import START_TIMEOUT_S, free_port, wait_until
 
+pytestmark = [pytest.mark.external, pytest.mark.deploy]
+
 MANIFESTS = ROOT / "deploy/kubernetes"
 OVERLAYS = sorted((MANIFESTS / "overlays").iterdir())
 each_overlay = pytest.mark.parametrize("overlay", OVERLAYS, ids=lambda path: path.name)

@@ -16,6 +16,8 @@ from tests.support.processes import free_port, wait_until
 from tests.support.spark import spark_checkpoint
 from tests.support.speech import REFERENCE_VOICE, SPEECH, VOICES, speech_body, utterance
 
+pytestmark = [pytest.mark.external, pytest.mark.deploy]
+
 MONITORING = ROOT / "deploy/monitoring"
 KEY = {"Authorization": "Bearer scrape-key"}
 

@@ -1,11 +1,10 @@
+"""Tests of one engine carry its marker. The others are the contract, which both must keep."""
+
 import pytest
 
 from tests.engines.client import Client
-from tests.engines.workers import ENGINE, start_worker
+from tests.engines.workers import start_worker
 from tests.support.processes import TEXT_MODEL, Cluster, text_model_folder
-
-# Tests of one engine carry its name. The others are the contract, which both must keep.
-collect_ignore_glob = ["test_transformers_*" if ENGINE == "vllm" else "test_vllm_*"]
 
 
 @pytest.fixture(scope="package")

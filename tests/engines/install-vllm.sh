@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the environment in which the tests run a vLLM worker, and check_vllm_*.py run.
+# Makes the environment in which the tests run a vLLM worker, and those in tests/engines/vllm run.
 set -euo pipefail
 venv=$1
 pip() { "$venv/bin/pip" --quiet "$@"; }

@@ -19,6 +19,8 @@ from tokenwire_worker.engines.transformers.blocks import BLOCK_TOKENS, BlockPool
 from tokenwire_worker.engines.transformers.runner import PartialHead
 from tokenwire_worker.engines.transformers.scheduler import Context, Scheduler
 
+pytestmark = pytest.mark.transformers
+
 TOKEN_GIB = 2 * 2 * 2 * 8 * 4 / GIB  # layers, keys and values, heads, channels, bytes
 
 

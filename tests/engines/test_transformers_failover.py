@@ -1,8 +1,12 @@
 from itertools import islice
 
+import pytest
+
 from tests.engines.workers import start_worker
 from tests.support.clients import COMPLETIONS, deltas_of, open_request, read_events
 from tests.support.processes import TEXT_MODEL
+
+pytestmark = pytest.mark.transformers
 
 MAX_TOKENS = 30
 

@@ -18,6 +18,8 @@ from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings
 from tokenwire_worker.engines.transformers.loading import choose_dtype
 
+pytestmark = pytest.mark.transformers
+
 MIXED_LAYERS = ["sliding_attention", "full_attention"]
 SHAPES = {
     "llama": ("llama", {}),

@@ -17,6 +17,8 @@ from tokenwire_worker.engines.transformers.runner import Runner
 from tokenwire_worker.engines.transformers.sampling import sample
 from tokenwire_worker.engines.transformers.scheduler import Chunk, Context
 
+pytestmark = pytest.mark.transformers
+
 SETTINGS = [
     {"temperature": 1},
     {"temperature": 0.8, "top_k": 50, "top_p": 0.95, "ranges": [(2, 3), (100, 900)]},

@@ -1,6 +1,7 @@
 """What only vLLM can do: lose its engine process, or be given arguments of its own."""
 
 import psutil
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.engines.client import Client, request
@@ -8,6 +9,8 @@ from tests.engines.workers import start_worker
 from tests.support.processes import wait_until
 from tests.support.spark import spark_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
+
+pytestmark = [pytest.mark.external, pytest.mark.vllm]
 
 
 def is_healthy(client):

@@ -11,6 +11,8 @@ from tests.support.processes import Router, program, text_model_folder
 from tests.support.text import SAMPLE, encode
 from tokenwire_router.api.http.playground import FILES_BY_PATH
 
+pytestmark = [pytest.mark.external, pytest.mark.package]
+
 
 def build_wheel(folder):
     run(program("pip"), "wheel", "--no-deps", "--wheel-dir", folder, ROOT)

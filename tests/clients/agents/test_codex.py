@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.clients.agents.stage import ANSWER, CLIENTS_PYTHON, HERE, IDLE_LIMIT_S, RESULT, TOPIC
+
+pytestmark = [pytest.mark.external, pytest.mark.clients]
 
 CODEX = HERE.parent / "node_modules/.bin/codex"
 

@@ -14,6 +14,8 @@ from tests.clients.agents.stage import (
     TOPIC,
 )
 
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 
 def run_program(stage, home, name, *arguments):
     scene = {"url": stage.url, "model": stage.hermes.name, "idleLimit": IDLE_LIMIT_S}

@@ -23,6 +23,8 @@ from tests.support.realtime import (
     text_worker,
 )
 
+pytestmark = [pytest.mark.external, pytest.mark.clients]
+
 CLIENTS_PYTHON = Path(__file__).parents[3] / ".venv-clients/bin/python"
 AUDIO_BYTES = len(SENTENCES) * 9 * 960
 

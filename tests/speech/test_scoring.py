@@ -2,8 +2,12 @@
 
 import subprocess
 
+import pytest
+
 from tests.speech.scoring import MAX_WORD_ERROR_RATE, SENTENCES, word_error_rate
 from tests.support.audio import play
+
+pytestmark = [pytest.mark.external, pytest.mark.scoring]
 
 
 def espeak(sentence):

@@ -21,7 +21,7 @@ from tests.support.installs import run
 from tests.support.processes import START_TIMEOUT_S, TEXT_MODEL, wait_until
 from tests.support.spark import spark_checkpoint
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.external, pytest.mark.images, pytest.mark.timeout(1800)]
 
 KEY = "compose-key"
 

@@ -26,7 +26,8 @@ from tokenwire_router.speech.orpheus.voices import name_voices
 from tokenwire_router.speech.voices import Voice
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
-pytestmark = pytest.mark.timeout(3600)  # on a CPU the model is far slower than real time
+# On a CPU the model is far slower than real time.
+pytestmark = [pytest.mark.external, pytest.mark.weights, pytest.mark.timeout(3600)]
 
 
 @pytest.fixture(scope="module")

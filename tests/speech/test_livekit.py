@@ -11,6 +11,8 @@ from tests.support.audio import from_pcm, pitch_hz, snr_db
 from tests.support.clients import call
 from tests.support.speech import REFERENCE_VOICE, VOICES, replay_speech_worker, utterance, waveform
 
+pytestmark = [pytest.mark.external, pytest.mark.livekit]
+
 PYTHON = Path(__file__).parents[2] / ".venv-livekit" / "bin" / "python"
 CLIENT = Path(__file__).with_name("livekit_client.py")
 

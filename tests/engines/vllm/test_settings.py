@@ -6,6 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+
+pytest.importorskip("vllm", reason="`make test-vllm` runs this in vLLM's environment")
+
 from vllm import AsyncEngineArgs
 from vllm.engine import arg_utils
 from vllm.platforms import current_platform
@@ -19,6 +22,8 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
 from tokenwire_worker.engines.vllm.launch import configure, find_features, find_sizes
+
+pytestmark = [pytest.mark.external, pytest.mark.vllm]
 
 
 @pytest.fixture(scope="module")

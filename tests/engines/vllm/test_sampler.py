@@ -10,11 +10,16 @@ import numpy as np
 import pytest
 import torch
 from torch.profiler import profile
+
+pytest.importorskip("vllm", reason="`make test-vllm` runs this in vLLM's environment")
+
 from vllm import SamplingParams
 from vllm.v1.sample.ops import topk_topp_triton
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, loader
 
 from tokenwire_worker.engines.vllm.ranges import ARGUMENT
+
+pytestmark = [pytest.mark.external, pytest.mark.vllm]
 
 VOCAB_SIZE = 166_000
 SPEECH_RANGES = [(151_643, 151_646), (155_761, 163_953)]  # about Spark-TTS's

@@ -4,10 +4,13 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.support.audio import assert_same_waveform, from_pcm
 from tests.support.orpheus import frames, replay_orpheus_worker, sound
 from tests.support.snac import snac_checkpoint
+
+pytestmark = [pytest.mark.external, pytest.mark.pipecat]
 
 PYTHON = Path(__file__).parents[2] / ".venv-pipecat" / "bin" / "python"
 CLIENT = Path(__file__).with_name("pipecat_client.py")
