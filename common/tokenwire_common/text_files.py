@@ -1,9 +1,29 @@
-"""Reads text as people save it."""
+"""Turns bytes into text. This is the only place that decides on an encoding."""
 
-import codecs
+import logging
+
+import chardet
+
+log = logging.getLogger(__name__)
+
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Western, Cyrillic, Chinese and Japanese Windows. Each further one makes short texts misread more.
+_CODE_PAGES = ("cp1252", "cp1251", "gb18030", "cp932")
 
 
-def decode_text(data: bytes) -> str:
-    """UTF-8, or what Windows editors and shells write: a byte-order mark, then UTF-8 or UTF-16."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+def decode_text(data: bytes, encoding: str | None = None) -> str:
+    """Decodes `data` as `encoding`, or else as the encoding that chardet detects.
+
+    Raises `UnicodeError` if the bytes do not fit, and `LookupError` for an unknown `encoding`.
+    """
+    if not encoding:
+        detected = chardet.detect(
+            data,
+            max_bytes=len(data) + 1,
+            include_encodings=_UNICODE + _CODE_PAGES,
+            compat_names=False,
+        )
+        encoding = detected["encoding"] or "utf-8"  # it names none for what looks binary
+        if encoding in _CODE_PAGES:
+            log.warning("Reading the text as %s. If that is wrong, save it as UTF-8.", encoding)
+    return data.decode(encoding)

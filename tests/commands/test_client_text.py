@@ -3,7 +3,10 @@
 import io
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
+from tokenwire_common.text_files import decode_text
 from tokenwire_router.commands.connection import ClientError
 from tokenwire_router.commands.text_input import read_text, split_text
 
@@ -17,31 +20,51 @@ def read(data, encoding=None):
 
 @pytest.mark.parametrize("text", [ENGLISH, CHINESE])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_a_byte_order_mark_settles_the_encoding(text, encoding, capsys):
+def test_a_byte_order_mark_settles_the_encoding(text, encoding, caplog):
     assert read(("\ufeff" + text).replace("\n", "\r\n").encode(encoding)) == text
-    assert not capsys.readouterr().err
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_of_latin_letters_needs_no_mark(encoding):
+    assert read(ENGLISH.encode(encoding)) == ENGLISH
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [(ENGLISH, "cp1252"), (CHINESE, "gb18030"), (ENGLISH, "utf-16-le"), (ENGLISH, "utf-16-be")],
+    [
+        *((text, "cp1252") for text in (ENGLISH, "It’s fine.", "£5 and £10", "café")),
+        *((text, "cp1252") for text in ("Où est la gare ?", "Grüße, Jörg", "¿Cómo estás?")),
+        (CHINESE, "gb18030"),
+        ("早上好", "gb18030"),
+        ("東京へ行きます。", "cp932"),
+        ("Привет, мир и все", "cp1251"),
+    ],
 )
-def test_a_guess_is_announced(text, encoding, capsys):
+def test_a_windows_code_page_is_detected_and_announced(text, encoding, caplog):
     assert read(text.encode(encoding)) == text
-    assert f"as {encoding}." in capsys.readouterr().err
+    assert f"as {encoding}." in caplog.text
 
 
-@pytest.mark.parametrize(
-    "text", ["Hi.\n", "£5 and £10", "你好", "# coding: gb18030\ncafé", "|-|#|🎉"]
-)
-def test_valid_utf_8_is_never_taken_for_anything_else(text, capsys):
-    assert read(text.encode()) == text
-    assert not capsys.readouterr().err
+@pytest.mark.parametrize("text", ["wait—no—yes", "Joyeux Noël à tous"])
+def test_a_text_too_short_to_detect_is_announced_and_can_be_named(text, caplog):
+    read(text.encode("cp1252"))
+    assert "If that is wrong" in caplog.text
+    assert read(text.encode("cp1252"), "cp1252") == text
 
 
-@pytest.mark.parametrize("text", ["It’s fine.", "£5 and £10", "café", "wait—no—yes", "Grüße, Jörg"])
-def test_a_short_western_text_is_not_taken_for_chinese(text):
-    assert read(text.encode("cp1252")) == text
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+@example("Hi.\n")
+@example("£5 and £10")
+@example("L’été est déjà là.")
+@example("# coding: gb18030\ncafé")
+@example("sk-abc+AGEAYgBj-def")  # also valid UTF-7
+@example("GIF89a is a format.")
+@example("\x1b[32mGreen.\x1b[0m")
+@example("a" * 300_000 + "é")
+@settings(deadline=None)
+def test_valid_utf_8_is_never_taken_for_anything_else(text):
+    assert decode_text(text.encode()) == text
 
 
 def test_a_named_encoding_wins():
@@ -59,7 +82,7 @@ def test_old_line_ends_joined_files_and_colours():
         (b"PK\x03\x04word/document.xml", None, "Save it as plain text"),
         (rb"{\rtf1 Hello}", None, "Save it as plain text"),
         (b"RIFF\x24\0\0\0WAVEfmt \x10\0\0\0", None, "not plain text"),
-        ("Привет, мир и все".encode("cp1251"), None, "Give its --encoding"),
+        ("Привет".encode("utf-16")[:-1], None, "Give its --encoding"),
         (b"\xef\xbb\xbfcaf\xe9", None, "Give its --encoding"),
         (b"One stray \0 byte", None, "not plain text"),
         (b"Hello", "klingon", "not the name of a text encoding"),

@@ -1,6 +1,5 @@
 """Voices where uploads and the disk are not as usual."""
 
-import base64
 import os
 from contextlib import ExitStack
 
@@ -31,9 +30,9 @@ def post_form(router, name, sample_headers, sample=SAMPLE, padding=0):
         ('name="audio_sample"; filename="a;b;c.wav"', SAMPLE),
         ('filename="José \\"x\\"; name=y.wav"; name=audio_sample', SAMPLE),
         ('name="audio_sample"', SAMPLE),
-        ('name="audio_sample"\r\nContent-Transfer-Encoding: base64', base64.encodebytes(SAMPLE)),
+        ('name="audio_sample"\r\nContent-Transfer-Encoding: binary', SAMPLE),
     ],
-    ids=["semicolons", "quotes", "no file name", "base64"],
+    ids=["semicolons", "quotes", "no file name", "binary"],
 )
 def test_a_sample_is_taken_whatever_its_file_is_called(router, headers, sample):
     voice = post_form(router, "Zoë", headers, sample).json()

@@ -55,7 +55,7 @@ def test_the_flag_replaces_every_template(folder, encoding):
     assert template_of(files).render(Conversation(ASK)).startswith("<|im_start|>user")
 
 
-@pytest.mark.parametrize("data", [None, b"", b"chatml", b"{{ 'open }}", b"\xff{{ a }}"])
+@pytest.mark.parametrize("data", [None, b"", b"chatml", b"{{ 'open }}", b"\xff\xfe{\0{"])
 def test_a_file_that_is_no_template_is_refused_by_name(tmp_path, data):
     if data is not None:
         (tmp_path / "mine.jinja").write_bytes(data)

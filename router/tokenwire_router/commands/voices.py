@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from tokenwire_common.commands import CONTEXT_SETTINGS
+from tokenwire_common.text_files import decode_text
 from tokenwire_router.commands.connection import (
     ClientError,
     RouterClient,
@@ -116,8 +117,8 @@ def _read(file: BinaryIO) -> bytes:
 
 def _read_export(file: BinaryIO) -> dict[str, Any]:
     try:
-        return msgspec.convert(json.loads(_read(file)), dict[str, Any])  # takes UTF-16 too
-    except (ValueError, RecursionError, msgspec.ValidationError):
+        return msgspec.json.decode(decode_text(_read(file)), type=dict[str, Any])
+    except (ValueError, RecursionError, msgspec.DecodeError):
         raise ClientError("The file is not an exported voice. A recording needs --clone.") from None
 
 

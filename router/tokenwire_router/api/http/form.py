@@ -1,71 +1,78 @@
-"""Reads `multipart/form-data`.
+"""Reads a request body that is `multipart/form-data`."""
 
-aiohttp's reader passes by the byte budget and fails on some file names. The standard library's
-goes line by line, which is too slow for a recording, so it is given only the headers.
-"""
-
-import binascii
-from collections.abc import Callable
+import codecs
 from dataclasses import dataclass
-from email.message import Message
-from email.parser import BytesHeaderParser
-from email.utils import collapse_rfc2231_value
 
-from tokenwire_router.errors import Failure, bad_request, quoted
-from tokenwire_router.runtime.limits import MAX_FORM_PARTS
+import multipart
+from aiohttp import hdrs, web
 
-_MAX_PART_HEADER_BYTES = 8 << 10
-_TRANSFER_DECODERS: dict[str, Callable[[bytes], bytes]] = {
-    "base64": binascii.a2b_base64,
-    "quoted-printable": binascii.a2b_qp,
-}
+from tokenwire_common.text_files import decode_text
+from tokenwire_router.api.http.body import read_body
+from tokenwire_router.errors import bad_request, quoted, unsupported
+from tokenwire_router.runtime.limits import MAX_FORM_HEADER_BYTES, MAX_FORM_HEADERS, MAX_FORM_PARTS
+from tokenwire_router.runtime.offload import offload
+
+_SLOW_CODECS = ("idna", "punycode")  # Python's own, which take quadratic time
 
 
 @dataclass(slots=True)
 class FormPart:
+    """One field or file of a form."""
+
     name: str
-    data: bytes
     charset: str
+    data: bytes = b""
 
     @property
     def text(self) -> str:
         try:
-            return self.data.decode(self.charset)
+            if codecs.lookup(self.charset).name in _SLOW_CODECS:
+                raise LookupError
+            return decode_text(self.data, self.charset)
         except (ValueError, LookupError):
-            raise _unreadable(f"{quoted(self.name)} is not {quoted(self.charset)} text") from None
+            message = f"The form field {quoted(self.name)} is not {quoted(self.charset)} text."
+            raise bad_request(message, self.name) from None
 
 
-def parse_form(content_type: str, body: bytes) -> dict[str, FormPart]:
-    """Of several parts with one name, the first counts."""
-    whole = Message()
-    whole["Content-Type"] = content_type
-    if not (boundary := whole.get_boundary()):
-        raise _unreadable("its Content-Type names no boundary")
-    line_end = b"\r\n" if b"\r\n" in body[:_MAX_PART_HEADER_BYTES] else b"\n"
-    delimiter = line_end + b"--" + boundary.encode(errors="replace")
-    _, *pieces = (line_end + body).split(delimiter, MAX_FORM_PARTS + 1)
-    if not pieces or not pieces.pop().startswith(b"--"):
-        too_many = f"it has more than the limit of {MAX_FORM_PARTS} parts"
-        raise _unreadable(too_many if len(pieces) == MAX_FORM_PARTS else "it has no last boundary")
-    parts = [_parse_part(piece, line_end) for piece in pieces]
-    return {part.name: part for part in reversed(parts)}
+Form = dict[str, list[FormPart]]
 
 
-def _parse_part(piece: bytes, line_end: bytes) -> FormPart:
-    head, blank_line, data = piece.partition(2 * line_end)
-    if not blank_line or len(head) > _MAX_PART_HEADER_BYTES:
-        limit = f"{_MAX_PART_HEADER_BYTES >> 10} KiB"
-        raise _unreadable(f"a part's headers do not end within the limit of {limit}")
-    part = BytesHeaderParser().parsebytes(head.lstrip())
-    if not (name := part.get_param("name", header="Content-Disposition")):
-        raise _unreadable("a part has no name")
-    if decode := _TRANSFER_DECODERS.get(str(part["Content-Transfer-Encoding"]).lower()):
-        try:
-            data = decode(data)
-        except binascii.Error as error:
-            raise _unreadable(f"a part's base64 is damaged ({error})") from None
-    return FormPart(collapse_rfc2231_value(name), data, part.get_content_charset("utf-8"))
+async def read_form(request: web.Request) -> Form:
+    """Reads the form within the byte budget. The parts that share a name keep their order."""
+    body = await read_body(request)
+    return await offload(len(body), lambda: parse_form(request.headers[hdrs.CONTENT_TYPE], body))
 
 
-def _unreadable(cause: str) -> Failure:
-    return bad_request(f"The multipart form cannot be read: {cause}.")
+def parse_form(content_type: str, body: bytes) -> Form:
+    form: Form = {}
+    try:
+        with multipart.PushMultipartParser(
+            multipart.parse_options_header(content_type)[1].get("boundary", ""),
+            max_segment_count=MAX_FORM_PARTS,
+            max_header_count=MAX_FORM_HEADERS,
+            max_header_size=MAX_FORM_HEADER_BYTES,
+            header_charset="latin-1",  # takes a file name in any encoding
+        ) as parser:
+            for event in parser.parse(body):
+                if isinstance(event, multipart.MultipartSegment):
+                    part = _start_part(event)
+                    form.setdefault(part.name, []).append(part)
+                elif event:
+                    part.data += event
+    except multipart.ParserLimitReached:
+        raise bad_request(
+            f"The multipart form exceeds the limit of {MAX_FORM_PARTS} parts, each with "
+            f"{MAX_FORM_HEADERS} headers of {MAX_FORM_HEADER_BYTES >> 10} KiB."
+        ) from None
+    except ValueError as error:
+        raise bad_request(f"The multipart form cannot be read: {error}.") from None
+    return form
+
+
+def _start_part(segment: multipart.MultipartSegment) -> FormPart:
+    if not segment.name:
+        raise bad_request("A part of the multipart form has no name.")
+    encoding = segment.header("Content-Transfer-Encoding", "binary").strip().lower()
+    if encoding not in ("binary", "8bit", "7bit"):  # RFC 7578 deprecates the others
+        raise unsupported(segment.name, f"The Content-Transfer-Encoding {quoted(encoding)}")
+    return FormPart(segment.name, segment.charset or "utf-8")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import msgspec
 from aiohttp import web
 
-from tokenwire_router.api.http.body import json_response, read_body, read_json
-from tokenwire_router.api.http.form import parse_form
+from tokenwire_router.api.http.body import json_response, read_json
+from tokenwire_router.api.http.form import read_form
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.parsing import to_struct
 from tokenwire_router.context import RequestContext
@@ -15,7 +15,6 @@ from tokenwire_router.core import voices
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
-from tokenwire_router.runtime.offload import offload
 from tokenwire_router.speech.voices import (
     BUILT_IN_VOICES,
     Attributes,
@@ -124,11 +123,10 @@ def _voice_maker(version: Version, purpose: str, param: str) -> "VoiceMaker":
 
 
 async def _read_form(request: web.Request) -> tuple[VoiceRequest, bytes | None]:
-    body = await read_body(request)
-    form = await offload(len(body), lambda: parse_form(request.headers["Content-Type"], body))
-    texts = {name: form[name].text for name in VoiceRequest.__struct_fields__ if name in form}
+    form = await read_form(request)
+    texts = {name: form[name][0].text for name in VoiceRequest.__struct_fields__ if name in form}
     sample = form.get("audio_sample")
-    return to_struct(texts, VoiceRequest), sample.data if sample else None
+    return to_struct(texts, VoiceRequest), sample[0].data if sample else None
 
 
 def _identity(name: str) -> Json:
