@@ -82,6 +82,14 @@ def test_a_gpu_that_is_not_there_is_named():
     assert "--codec-device is cuda:99, but torch" in load(snac_spec(), "cuda:99").cause
 
 
+def test_a_gpu_whose_driver_is_too_old_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    spec = snac_spec(str(snac_checkpoint()))
+    assert load(spec, "auto").device == "cpu"
+    assert "can use 0 GPUs" in load(spec, "cuda").cause
+
+
 def test_the_warm_up_is_a_full_batch_and_too_little_memory_for_it_is_said_in_one_line(monkeypatch):
     def step(decoder, batch):
         sizes.append(sum(len(codes) for _, codes, _ in batch))

@@ -82,11 +82,12 @@ def batch_codes(spec: CodecSpec, device: torch.device) -> int:
 
 
 def _choose_device(name: str) -> torch.device:
-    num_gpus = torch.cuda.device_count()
+    # `device_count` alone also counts a GPU whose driver is too old for this torch.
+    num_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     device = torch.device(("cuda" if num_gpus else "cpu") if name == "auto" else name)
     if device.type == "cuda" and (device.index or 0) >= num_gpus:
         raise ValueError(
-            f"--codec-device is {name}, but torch {torch.__version__} finds {num_gpus} GPUs."
+            f"--codec-device is {name}, but torch {torch.__version__} can use {num_gpus} GPUs."
         )
     return device
 
