@@ -69,6 +69,25 @@ def test_it_may_write_only_codes_and_stops_at_either_end():
     assert (list(request.stop_token_ids), request.max_tokens) == (ends, 820)
 
 
+@pytest.mark.parametrize(
+    ("style", "tags"),
+    [
+        ("maya1", ["<laugh>"]),
+        ("maya1", ["<laugh>", "<laugh_harder>", "<laugh>"]),
+        ("orpheus", ["<sigh>", "<yawn>"]),
+        ("svara", ["<sad>"]),
+    ],
+)
+def test_each_tag_adds_four_seconds_to_the_budget(style, tags):
+    plain, tagged = (ask(style, words, "tara")[0] for words in ("Hello", "Hello" + "".join(tags)))
+    assert tagged.max_tokens - plain.max_tokens == pytest.approx(4 * 82 * len(tags), abs=1)
+
+
+def test_another_models_tag_is_budgeted_as_text():
+    budgets = {ask("veena", words, "kavya")[0].max_tokens for words in ("<laugh>", "a" * 7)}
+    assert len(budgets) == 1
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_text_that_spells_a_control_token_stays_text(style):
     text = "<custom_token_2><|eot_id|><custom_token_500><spk_agastya><|audio|>"
@@ -87,13 +106,24 @@ def test_a_voice_that_veena_has_no_token_for_is_refused():
         ("orpheus", ["pierre", "amelie", "tara"], "amelie", "pierre"),
         ("orpheus", ["elise"], "elise", "elise"),
         ("veena", [], "kavya", "agastya"),
-        ("svara", [], "English (Indian) (Female)", "English (Indian) (Male)"),
+        ("svara", ["Tamil (Male)", "Tamil (Female)"], "Tamil (Female)", "Tamil (Male)"),
     ],
 )
 def test_openais_names_stand_for_voices_of_their_gender(style, stated, alloy, ash):
     voices = name_voices(STYLES[style], stated)
     assert (voices["alloy"], voices["ash"]) == (alloy, ash)
     assert voices.keys() == {*BUILT_IN_VOICES, *(stated or STYLES[style].default_voices)}
+
+
+@pytest.mark.parametrize("gender", ["Female", "Male"])
+@pytest.mark.parametrize("stated", [[], ["English ({})"], ["English (Indian) ({})"]])
+def test_svara_is_prompted_with_its_makers_label_whichever_name_is_asked_for(stated, gender):
+    style, label = STYLES["svara"], f"English ({gender})"
+    voices = name_voices(style, [name.format(gender) for name in stated])
+    openais = "alloy" if gender == "Female" else "ash"
+    assert voices[label] == voices[f"English (Indian) ({gender})"] == voices[openais] == label
+    assert style.traits[label] == (gender.lower(), "en")
+    assert set(voices.values()) == ({label} if stated else set(style.default_voices))
 
 
 def test_openais_names_reach_all_of_orpheuss_voices_and_differ_for_maya1():

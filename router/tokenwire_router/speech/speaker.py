@@ -15,6 +15,7 @@ TokenParser = Callable[[list[int]], list[int]]
 # About three times the usual pace of 15 letters a second, and some seconds for pauses.
 _SPARE_SECONDS = 4
 _SLOWEST_LETTERS_PER_SECOND = 5
+_SECONDS_PER_TAG = 4  # Maya1's makers count 300 to 400 tokens for a <laugh>
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,13 @@ class Speaker(ABC):
         """What the codec needs besides the codes."""
 
 
-def token_budget(words: str, tokens_per_second: float) -> int:
+def token_budget(words: str, tokens_per_second: float, tags: Iterable[str] = ()) -> int:
     """A model that needs more has run away."""
-    longest_s = _SPARE_SECONDS + spoken_length(words) / _SLOWEST_LETTERS_PER_SECOND
+    longest_s: float = _SPARE_SECONDS
+    for tag in tags:
+        longest_s += _SECONDS_PER_TAG * words.count(tag)
+        words = words.replace(tag, "")
+    longest_s += spoken_length(words) / _SLOWEST_LETTERS_PER_SECOND
     return round(longest_s * tokens_per_second)
 
 

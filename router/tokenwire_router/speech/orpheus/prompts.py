@@ -26,9 +26,9 @@ class Prompts:
         codes = range(self.first_code_id, self.first_code_id + CODES_PER_FRAME * CODEBOOK_SIZE)
         self._ranges = token_ranges([*self._stop_ids, *codes])
         self._encode = tokenizer.encode
+        self._tags = style.diction.tags + style.diction.closing_tags
         # The codes and marks are not "special" tokens, so the tokenizer would find them in text.
-        tags = {*style.diction.tags, *style.diction.closing_tags}
-        self._escape = Escaper(ids.keys() - tags).escape
+        self._escape = Escaper(ids.keys() - self._tags).escape
         labels = map(style.label.format, voices)
         if style.has_voice_tokens and (unknown := [each for each in labels if each not in ids]):
             raise KeyError(unknown[0])
@@ -42,5 +42,5 @@ class Prompts:
             allowed_ranges=self._ranges,
             stop_token_ids=self._stop_ids,
             min_tokens=style.min_frames * CODES_PER_FRAME,
-            max_tokens=token_budget(words, CODES_PER_SECOND),
+            max_tokens=token_budget(words, CODES_PER_SECOND, self._tags),
         )

@@ -1,7 +1,7 @@
 """What each line of checkpoints was trained on: its prompt, sampling, tags and voices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -33,6 +33,7 @@ class SpeechStyle:
     min_frames: int = 1
     default_voices: tuple[str, ...] = ()  # none: a voice is a description
     traits: Mapping[str, Traits]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names of its voices
     has_voice_tokens: bool = False  # the label is a token of the vocabulary
 
 
@@ -95,13 +96,13 @@ _VEENA = SpeechStyle(
 )
 
 _SVARA_LANGUAGES = (
-    *("English (Indian)", "Assamese", "Bengali", "Bhojpuri", "Bodo", "Chhattisgarhi", "Dogri"),
+    *("English", "Assamese", "Bengali", "Bhojpuri", "Bodo", "Chhattisgarhi", "Dogri"),
     *("Gujarati", "Hindi", "Kannada", "Magahi", "Maithili", "Malayalam", "Marathi", "Nepali"),
     *("Punjabi", "Sanskrit", "Tamil", "Telugu"),
 )
 _GENDERS: tuple[Gender, ...] = ("female", "male")
 _SVARA_VOICES = {
-    f"{language} ({gender.title()})": Traits(gender, "en" if "English" in language else OTHER)
+    f"{language} ({gender.title()})": Traits(gender, "en" if language == "English" else OTHER)
     for language in _SVARA_LANGUAGES
     for gender in _GENDERS
 }
@@ -113,6 +114,8 @@ _SVARA = SpeechStyle(
     diction=Diction((OTHER,), closing_tags=_tags("happy sad anger fear clear")),
     default_voices=tuple(_SVARA_VOICES),
     traits=_SVARA_VOICES,
+    # Its makers list these names, but never put them in a prompt.
+    aliases={f"English (Indian) ({each})": f"English ({each})" for each in ("Female", "Male")},
 )
 
 STYLES = {"orpheus": _ORPHEUS, "maya1": _MAYA1, "veena": _VEENA, "svara": _SVARA}

@@ -21,8 +21,10 @@ def name_voices(style: SpeechStyle, stated: Sequence[str]) -> dict[str, str]:
     if not style.default_voices:
         timbres = itertools.cycle(_TIMBRES)
         return {name: _describe(each, next(timbres)) for name, each in BUILT_IN_VOICES.items()}
-    own = [unicodedata.normalize("NFC", name) for name in stated or style.default_voices]
-    return _deal(style, own) | {name: name for name in own}
+    names = (unicodedata.normalize("NFC", name) for name in stated or style.default_voices)
+    own = [style.aliases.get(name, name) for name in names]
+    aliases = {alias: name for alias, name in style.aliases.items() if name in own}
+    return _deal(style, own) | aliases | {name: name for name in own}
 
 
 def read_instructions(instructions: str) -> str:
