@@ -25,8 +25,7 @@ from tests.support.audio import chunked
 from tests.support.snac import PUBLISHED_CONFIG, random_codes, write_snac
 from tests.support.spark import write_codec, write_published_size_codec
 from tokenwire_router.bicodec import BiCodecDecoder
-from tokenwire_router.bicodec.constants import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD
-from tokenwire_router.bicodec.spec import bicodec_spec
+from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, bicodec_spec
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.snac import SnacDecoder
 from tokenwire_router.snac.spec import snac_spec

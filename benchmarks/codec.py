@@ -22,11 +22,14 @@ from tests.support.audio import assert_same_waveform, decode_in_chunks, snr_db
 from tests.support.snac import PUBLISHED_CONFIG, random_codes, snac_checkpoint, write_snac
 from tests.support.spark import semantic_ids, spark_checkpoint, write_published_size_codec
 from tokenwire_router.bicodec import BiCodecDecoder, BiCodecTokenParser
-from tokenwire_router.bicodec.constants import DEFAULT_LOOKAHEAD, TOKENS_PER_SECOND
-from tokenwire_router.bicodec.spec import bicodec_spec
+from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, TOKENS_PER_SECOND, bicodec_spec
 from tokenwire_router.snac import SnacDecoder
-from tokenwire_router.snac.constants import CODES_PER_FRAME, CODES_PER_SECOND, SAMPLES_PER_FRAME
-from tokenwire_router.snac.spec import snac_spec
+from tokenwire_router.snac.spec import (
+    CODES_PER_FRAME,
+    CODES_PER_SECOND,
+    SAMPLES_PER_FRAME,
+    snac_spec,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 clock = time.perf_counter if DEVICE == "cuda" else time.process_time

@@ -22,9 +22,8 @@ from tests.support.replies import END_OF_TURN
 from tests.support.spark import spark_checkpoint
 from tests.support.speech import REFERENCE_VOICE, VECTORS, replay_speech_worker, utterance
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.bicodec.constants import DEFAULT_LOOKAHEAD
-from tokenwire_router.bicodec.served import ServedBiCodec
-from tokenwire_router.bicodec.spec import bicodec_spec
+from tokenwire_router.bicodec.decoder import BiCodecBackend
+from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, bicodec_spec
 
 SENTENCE = "The museum opens at nine on weekdays."
 STEP_S = 0.01
@@ -48,7 +47,7 @@ class Bench:
         self._socket = clients.enter_context(
             connect(realtime_url(router), proxy=None, max_queue=None)
         )
-        self._codec = ServedBiCodec(spark_checkpoint(), torch.device("cpu"), DEFAULT_LOOKAHEAD)
+        self._codec = BiCodecBackend(spark_checkpoint(), torch.device("cpu"), DEFAULT_LOOKAHEAD)
         self._dice = random.Random(1)
 
     def time_engine(self):

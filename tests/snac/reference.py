@@ -4,12 +4,14 @@ import torch
 from snac import SNAC
 from snac.layers import NoiseBlock
 
-from tokenwire_router.codec_layers.signals import Signals, Span
+from tokenwire_router.codec_layers.signals import PackedSignals, Span
 from tokenwire_router.snac.noise import noise_for
 
 
 def noise(seed, stage, length):
-    return noise_for(Signals(torch.empty(length), [Span({}, 0, 0, length, True)]), [seed], stage)
+    return noise_for(
+        PackedSignals(torch.empty(length), [Span({}, 0, 0, length, True)]), [seed], stage
+    )
 
 
 def load_model(folder):

@@ -18,8 +18,7 @@ from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.snac import SnacDecoder, SnacTokenParser
-from tokenwire_router.snac.constants import PUBLISHED_NAME
-from tokenwire_router.snac.spec import snac_spec
+from tokenwire_router.snac.spec import PUBLISHED_NAME, snac_spec
 from tokenwire_router.speech.orpheus.prompts import Prompts
 from tokenwire_router.speech.orpheus.styles import STYLES
 from tokenwire_router.speech.orpheus.voices import name_voices

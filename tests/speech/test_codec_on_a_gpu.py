@@ -11,7 +11,7 @@ from tests.support.spark import published_size_tensors
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.bicodec import decoder as bicodec_module
 from tokenwire_router.bicodec.spec import bicodec_spec
-from tokenwire_router.codec_layers.streams import Feed
+from tokenwire_router.codec_layers.streams import Chunk
 from tokenwire_router.codec_layers.weights import Weights
 from tokenwire_router.snac import SnacDecoder
 from tokenwire_router.snac.spec import snac_spec
@@ -62,13 +62,13 @@ def test_a_full_batch_copies_little_from_the_host_and_its_temporaries_are_bounde
     decoder, spec, conditioning = published_size
     size = spec.chunk_sizes[0]
     first = decoder.stream(conditioning)
-    decoder.advance([Feed(first, [0] * 70, False)])
+    decoder.advance([Chunk(first, [0] * 70, False)])
     streams = [decoder.stream(conditioning) for _ in range(batch_codes(spec, META) // size)]
     for stream in streams:
-        stream.history, stream.num_tokens = dict(first.history), 70
+        stream.history, stream.num_codes = dict(first.history), 70
 
     with Tally() as tally:
-        wave = decoder.advance([Feed(stream, [0] * size, False) for stream in streams])
+        wave = decoder.advance([Chunk(stream, [0] * size, False) for stream in streams])
 
     seconds = sum(span.length for span in wave.spans) / spec.sample_rate
     assert seconds == pytest.approx(16, abs=0.1)

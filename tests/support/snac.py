@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenwire_router.snac.constants import CODEBOOK_SIZE, CODES_PER_FRAME, FIRST_CODE_ID
+from tokenwire_router.snac.spec import CODEBOOK_SIZE, CODES_PER_FRAME, FIRST_CODE_ID
 
 PUBLISHED_CONFIG = {
     "sampling_rate": 24000,

@@ -5,20 +5,20 @@ from pathlib import Path
 import torch
 import yaml
 
-from tokenwire_router.bicodec.constants import (
+from tokenwire_router.bicodec.spec import (
     GLOBAL_CODES_PER_VOICE,
     SAMPLE_RATE,
     SAMPLES_PER_TOKEN,
     SEMANTIC_CODEBOOK_SIZE,
     WEIGHTS_FILE,
 )
-from tokenwire_router.codec_layers.weights import Weights, check_settings
+from tokenwire_router.codec_layers.weights import Weights, check_config
 
 UPSAMPLING_RATES = [8, 5, 4, 2]
 PRENET_DEPTH = 12
 
-# Widths are read from the tensors. These settings change the computation itself, or its reach.
-_REQUIRED_SETTINGS: dict[str, dict[str, object]] = {
+# Widths are read from the tensors. These settings would change the computation itself.
+_REQUIRED_CONFIG: dict[str, dict[str, object]] = {
     "config.yaml": {
         "sample_rate": SAMPLE_RATE,
         "latent_hop_length": SAMPLES_PER_TOKEN,
@@ -40,6 +40,7 @@ _REQUIRED_SETTINGS: dict[str, dict[str, object]] = {
 
 
 def open_checkpoint(folder: Path | str, device: torch.device | str) -> Weights:
-    for name, required in _REQUIRED_SETTINGS.items():
-        check_settings(Path(folder, name), yaml.safe_load, required)
+    """Checks a checkpoint's configs, and opens its weights."""
+    for name, required in _REQUIRED_CONFIG.items():
+        check_config(Path(folder, name), yaml.safe_load, required)
     return Weights.from_safetensors(Path(folder, WEIGHTS_FILE), device)

@@ -1,4 +1,4 @@
-"""From a recording to the 32 global codes of its speaker."""
+"""BiCodec's speaker encoder, which clones a voice from a recording."""
 
 import math
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tokenwire_router.bicodec.checkpoint import open_checkpoint
-from tokenwire_router.bicodec.constants import SAMPLE_RATE, SAMPLES_PER_TOKEN, SPEAKER_CLIP_S
+from tokenwire_router.bicodec.spec import SAMPLE_RATE, SAMPLES_PER_TOKEN, SPEAKER_CLIP_S
 from tokenwire_router.codec_layers.weights import Weights
 
 _CLIP_SAMPLES = SPEAKER_CLIP_S * SAMPLE_RATE
@@ -21,20 +21,25 @@ _NUM_HEADS = 8
 
 
 class SpeakerEncoder:
-    """It runs once per voice, so it works on the CPU and reads its weights as it goes."""
+    """Encodes a recording into the 32 global codes of its speaker.
+
+    It runs once per voice, so it works on the CPU and reads its weights as it goes.
+    """
 
     def __init__(self, checkpoint: Path | str) -> None:
         self._weights = open_checkpoint(checkpoint, "cpu") / "speaker_encoder"
 
     @torch.inference_mode()
     def encode(self, samples: NDArray[np.float32]) -> list[int]:
-        """`samples` is 16 kHz mono. Its first 6 seconds count, and a shorter one is repeated."""
-        features = _ecapa(self._weights / "speaker_encoder", mel_spectrogram(level(samples)))
+        """Gives the codes of 16 kHz mono audio. It uses 6 seconds, and repeats a shorter clip."""
+        features = _ecapa(
+            self._weights / "speaker_encoder", mel_spectrogram(normalize_volume(samples))
+        )
         latents = _perceiver(self._weights / "perceiver_sampler", features.T)
         return _quantize(_linear(self._weights / "quantizer.project_in", latents))
 
 
-def level(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+def normalize_volume(samples: NDArray[np.float32]) -> NDArray[np.float32]:
     """Brings a recording to the loudness that the codec was trained on."""
     signal = samples.astype(np.float64)
     magnitudes = np.sort(np.abs(signal))
@@ -49,7 +54,7 @@ def level(samples: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def mel_spectrogram(samples: NDArray[np.float32]) -> Tensor:
-    """[mels, frames], in linear magnitude."""
+    """The linear-magnitude mel spectrogram of a 6-second clip, as [mels, frames]."""
     clip = torch.from_numpy(np.resize(samples, _CLIP_SAMPLES))
     window = torch.hann_window(_WINDOW_SIZE)
     spectrum = torch.stft(
@@ -59,7 +64,7 @@ def mel_spectrogram(samples: NDArray[np.float32]) -> Tensor:
 
 
 def _mel_filters() -> Tensor:
-    """Triangles of equal area from 10 Hz up, on Slaney's scale: linear to 1 kHz, then log."""
+    """Slaney's mel filter bank: triangles of equal area from 10 Hz, linear to 1 kHz, then log."""
     log_step = math.log(6.4) / 27
     highest = 15 + math.log(SAMPLE_RATE / 2 / 1000) / log_step
     mels = np.linspace(10 * 3 / 200, highest, _NUM_MELS + 2)
@@ -71,7 +76,8 @@ def _mel_filters() -> Tensor:
 
 
 def _ecapa(weights: Weights, mel: Tensor) -> Tensor:
-    signal = _unit(weights / "layer1.conv", weights / "layer1.bn", mel)
+    """Runs the ECAPA-TDNN layers, which give a feature vector for each frame."""
+    signal = _conv_relu_norm(weights / "layer1.conv", weights / "layer1.bn", mel)
     stages = []
     for dilation in (2, 3, 4):
         signal = signal + _res2_block(weights / f"layer{dilation}.se_res2block", signal, dilation)
@@ -80,16 +86,17 @@ def _ecapa(weights: Weights, mel: Tensor) -> Tensor:
 
 
 def _res2_block(weights: Weights, signal: Tensor, dilation: int) -> Tensor:
-    groups = list(_unit(weights / "0.conv", weights / "0.bn", signal).chunk(8))
+    groups = list(_conv_relu_norm(weights / "0.conv", weights / "0.bn", signal).chunk(8))
     for n in range(7):  # the last group passes through
         group = groups[n] + groups[n - 1] if n else groups[n]
-        groups[n] = _unit(weights / "1.convs" / n, weights / "1.bns" / n, group, dilation)
-    mixed = _unit(weights / "2.conv", weights / "2.bn", torch.cat(groups))
+        groups[n] = _conv_relu_norm(weights / "1.convs" / n, weights / "1.bns" / n, group, dilation)
+    mixed = _conv_relu_norm(weights / "2.conv", weights / "2.bn", torch.cat(groups))
     gate = _linear(weights / "3.linear2", _linear(weights / "3.linear1", mixed.mean(1)).relu())
     return mixed * gate.sigmoid()[:, None]
 
 
 def _perceiver(weights: Weights, features: Tensor) -> Tensor:
+    """Runs the Perceiver resampler, which reduces the frames' features to 32 latents."""
     context = _linear(weights / "proj_context", features)
     latents = weights["latents"]
     for layer in (weights / "layers.0", weights / "layers.1"):
@@ -117,7 +124,7 @@ def _quantize(latents: Tensor) -> list[int]:
     return [int(code) for code in digits @ 4 ** torch.arange(6)]
 
 
-def _unit(conv: Weights, norm: Weights, signal: Tensor, dilation: int = 1) -> Tensor:
+def _conv_relu_norm(conv: Weights, norm: Weights, signal: Tensor, dilation: int = 1) -> Tensor:
     active = _conv(conv, signal, dilation).relu()
     return functional.batch_norm(
         active[None], norm["running_mean"], norm["running_var"], norm["weight"], norm["bias"]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenwire_router.codec_layers.signals import Surroundings
+from tokenwire_router.codec_layers.signals import ConvContext
 
 _NUM_TAPS = 7
 # With infinity. Among simple fractions, these amplify rounding errors least: about 12 times.
@@ -30,7 +30,7 @@ class WinogradConv:
     def __init__(self, kernel: Tensor, bias: Tensor, dilation: int) -> None:
         self._dilation = dilation
         half_width = dilation * (_NUM_TAPS // 2)
-        self.surroundings = Surroundings(half_width, half_width, multiple=dilation * _TILE_OUTPUTS)
+        self.context = ConvContext(half_width, half_width, multiple=dilation * _TILE_OUTPUTS)
         self._spread = _evaluation(_TILE_INPUTS).inverse().T.contiguous().to(kernel)
         self._collect = _evaluation(_TILE_OUTPUTS).T.contiguous().to(kernel)
         evaluation = _evaluation(_NUM_TAPS).to(kernel.device)

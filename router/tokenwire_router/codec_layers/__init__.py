@@ -1,1 +1,1 @@
-"""What the audio codecs share: how one is described to the router, and their streaming layers."""
+"""What the audio codecs share: their streaming layers, and the spec that the router reads."""

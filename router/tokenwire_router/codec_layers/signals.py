@@ -1,4 +1,4 @@
-"""A batch of streams as one matrix, and what each layer remembers of each stream.
+"""Packs a batch of streams into one matrix, and carries each layer's context between chunks.
 
 A signal has one row per time step. The streams' rows stand one after another, each with the rows
 around it that a layer needs, and the layer runs over them all as if they were one signal. What it
@@ -11,11 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-History = dict["Surroundings", Tensor]
+History = dict["ConvContext", Tensor]  # the rows that each layer keeps from a stream's last chunk
 
 
 class Span(NamedTuple):
-    """One stream's share of the rows."""
+    """Where one stream's rows lie in the packed matrix, and in the stream."""
 
     history: History
     offset: int  # of its first row, in the matrix
@@ -23,18 +23,20 @@ class Span(NamedTuple):
     length: int
     # Zeros follow these rows, because the stream ends here or is treated as if it did.
     closed: bool
-    # This many of the last rows rest on such a pretended end, and will be computed again.
+    # This many of the last rows depend on such an assumed end, and will be computed again.
     provisional: int = 0
-    # A row with this many after it is kept as it is, even if it rests on a pretended end.
+    # A row with this many after it is kept as it is, even if it depends on an assumed end.
     max_provisional: int = 0
 
 
-class Signals(NamedTuple):
+class PackedSignals(NamedTuple):
+    """The signals of several streams as one matrix, with a span for each stream."""
+
     rows: Tensor
     spans: list[Span]
 
-    def with_rows(self, rows: Tensor) -> "Signals":
-        return Signals(rows, self.spans)
+    def with_rows(self, rows: Tensor) -> "PackedSignals":
+        return PackedSignals(rows, self.spans)
 
     def split(self) -> list[Tensor]:
         return [self.rows[span.offset : span.offset + span.length] for span in self.spans]
@@ -48,33 +50,37 @@ class Signals(NamedTuple):
         return per_stream.repeat_interleave(counts, dim=0, output_size=len(self.rows))
 
 
-class Surroundings:
-    """Gives one layer the `before` and `after` rows around each step, across chunk boundaries.
+class ConvContext:
+    """Gives a convolution the `before` and `after` rows of each step, across chunk boundaries.
 
-    With an `overhang`, the layer makes that many more steps past the end of its input. The steps
-    of a batch are rounded up to a `multiple`, so there is always at least one.
+    The layer makes `extra_steps` past the end of its input. The steps of a batch are rounded up to
+    a `multiple`, and there is always at least one.
     """
 
-    def __init__(self, before: int, after: int, overhang: int = 0, multiple: int = 1) -> None:
+    def __init__(self, before: int, after: int, extra_steps: int = 0, multiple: int = 1) -> None:
         self.before = before
-        self.reach = before + after
-        self._end_padding = after + overhang
+        self.size = before + after
+        self._end_padding = after + extra_steps
         self.multiple = multiple
 
-    def extend(self, signals: Signals) -> Signals:
-        """The layer's input, with the spans of its output. Output n reads from row n on."""
-        zeros = signals.rows.new_zeros(self.reach + self.multiple, signals.rows.shape[1])
-        opening, closing = zeros[: self.before], zeros[: self._end_padding]
+    def extend(self, signals: PackedSignals) -> PackedSignals:
+        """Puts each stream's history and padding around its new rows, and updates the history.
+
+        It returns the layer's input, with the spans of the layer's output. Output row n reads from
+        input row n on.
+        """
+        zeros = signals.rows.new_zeros(self.size + self.multiple, signals.rows.shape[1])
+        start_padding, end_padding = zeros[: self.before], zeros[: self._end_padding]
         parts, spans, kept = [], [], []
         offset = 0
         for span, new in zip(signals.spans, signals.split(), strict=True):
-            past = span.history.get(self, opening)
-            parts += [past, new, closing] if span.closed else [past, new]
+            past = span.history.get(self, start_padding)
+            parts += [past, new, end_padding] if span.closed else [past, new]
             known = past.shape[0] + span.length
             settled = known - span.provisional
             size = known + self._end_padding * span.closed
-            length = max(0, size - self.reach)
-            settled_length = max(0, settled - self.reach, length - span.max_provisional)
+            length = max(0, size - self.size)
+            settled_length = max(0, settled - self.size, length - span.max_provisional)
 
             position = span.position - past.shape[0] + self.before
             limits = length - settled_length, span.max_provisional
@@ -82,12 +88,12 @@ class Surroundings:
             kept.append(slice(offset + settled_length, offset + settled))
             offset += size
 
-        num_steps = max(1, offset - self.reach)
+        num_steps = max(1, offset - self.size)
         num_steps += -num_steps % self.multiple
-        rows = torch.cat([*parts, zeros[: num_steps + self.reach - offset]])
+        rows = torch.cat([*parts, zeros[: num_steps + self.size - offset]])
         # A copy, or the history would keep the whole batch alive.
         tails = torch.cat([rows[part] for part in kept])
         sizes = [part.stop - part.start for part in kept]
         for span, tail in zip(spans, tails.split_with_sizes(sizes), strict=True):
             span.history[self] = tail
-        return Signals(rows, spans)
+        return PackedSignals(rows, spans)

@@ -1,13 +1,13 @@
-"""All that the router knows of a codec. Nothing here needs torch."""
+"""The description of a codec that the router reads. It needs no torch."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class CodecSpec:
-    """Which decoder the codec process loads, and the pace at which it is fed."""
+    """Says which backend the codec process loads, and in what chunks the router feeds it."""
 
-    decoder: str  # a `ServedDecoder`, as "module:class"
+    backend: str  # a `CodecBackend`, as "module:class"
     source: str  # its checkpoint: a folder, or a name on Hugging Face
     revision: str | None
     files: tuple[str, ...]  # those of the checkpoint that it needs
@@ -15,6 +15,6 @@ class CodecSpec:
     sample_rate: int
     codes_per_second: float
     lookahead: int  # how many codes must follow one before its audio comes
-    first_chunk: int  # how many codes' audio a listener gets first
-    # Ascending. Only a few, because the matrix library compiles a kernel for each shape it meets.
+    first_chunk: int  # how many codes make a listener's first audio
+    # In codes, ascending. They are few, since the matrix library compiles a kernel for each shape.
     chunk_sizes: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""What streaming decoders have in common. Each sample is computed once, so there are no seams."""
+"""The base classes of a streaming decoder, which computes each sample once and has no seams."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -9,32 +9,37 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokenwire_router.codec_layers.signals import History, Signals
+from tokenwire_router.codec_layers.signals import History, PackedSignals
 
 Samples = NDArray[np.float32]
 
 
-class Stream:
-    """One utterance's state. Its size, and the cost of a chunk, do not grow with its length."""
+class DecoderStream:
+    """The decoder's state for one stream of codes.
+
+    Its size, and the cost of a chunk, do not grow with the stream's length.
+    """
 
     def __init__(self, decoder: "StreamingDecoder[Any]") -> None:
         self._decoder = decoder
         self.history: History = {}
-        self.num_tokens = 0
+        self.num_codes = 0
         self.is_finished = False
 
     def feed(self, semantic_codes: Sequence[int]) -> Samples:
+        """Decodes the next codes, and gives the samples that are now final."""
         return self._decoder.step([(self, semantic_codes, False)])[0]
 
     def finish(self) -> Samples:
+        """Ends the stream, and gives the samples that the look-ahead held back."""
         return self._decoder.step([(self, [], True)])[0]
 
 
-S = TypeVar("S", bound=Stream)
+S = TypeVar("S", bound=DecoderStream)
 
 
-class Feed(NamedTuple, Generic[S]):
-    """One stream's part in a step."""
+class Chunk(NamedTuple, Generic[S]):
+    """The next codes of one stream, as an entry of a batch."""
 
     stream: S
     codes: Sequence[int]
@@ -42,7 +47,7 @@ class Feed(NamedTuple, Generic[S]):
 
 
 class StreamingDecoder(ABC, Generic[S]):
-    """The weights, which any number of streams share. Audio is mono, from -1 to 1."""
+    """Decodes codes to mono audio from -1 to 1, for any number of streams that share its weights."""
 
     codebook_size: int
 
@@ -52,39 +57,39 @@ class StreamingDecoder(ABC, Generic[S]):
 
         Each entry is a stream, its next codes, and whether those are its last.
         """
-        batch = [Feed(*chunk) for chunk in chunks]
+        batch = [Chunk(*chunk) for chunk in chunks]
         if not batch:
             return []
-        streams = {feed.stream for feed in batch if not feed.stream.is_finished}
+        streams = {chunk.stream for chunk in batch if not chunk.stream.is_finished}
         if len(streams) < len(batch):
             raise ValueError("A stream is finished, or stands in the batch twice.")
-        check_codes((code for feed in batch for code in feed.codes), self.codebook_size)
+        check_codes((code for chunk in batch for code in chunk.codes), self.codebook_size)
 
         wave = self.advance(batch)
         for stream, codes, is_last in batch:
-            stream.num_tokens += len(codes)
+            stream.num_codes += len(codes)
             stream.is_finished = is_last
         return [samples.numpy() for samples in wave.with_rows(wave.rows.cpu()).split()]
 
     @abstractmethod
-    def advance(self, batch: list[Feed[S]]) -> Signals:
-        """The part of a step that runs on the device. `num_tokens` does not count `batch` yet."""
+    def advance(self, batch: list[Chunk[S]]) -> PackedSignals:
+        """Runs the layers over a batch, on the device. `num_codes` does not count the batch yet."""
 
 
-class ServedDecoder(Protocol):
-    """A decoder as the codec process uses it. A `CodecSpec` names one."""
+class CodecBackend(Protocol):
+    """The interface through which the codec process uses a codec. A `CodecSpec` names one."""
 
     decoder: StreamingDecoder[Any]
     fingerprint: str
-    plain_conditioning: list[int]  # any that is valid, to warm up with
+    warm_up_conditioning: list[int]  # any that is valid, to warm up with
 
     def __init__(self, folder: Path, device: torch.device, lookahead: int) -> None: ...
 
-    def stream(self, conditioning: list[int]) -> Stream:
-        """Starts an utterance. `conditioning` is all that its audio depends on, but its codes."""
+    def stream(self, conditioning: list[int]) -> DecoderStream:
+        """Starts a stream. `conditioning` is what its audio depends on besides its codes."""
 
     def clone(self, samples: Samples) -> list[int]:
-        """The conditioning that gives the voice of a recording."""
+        """Encodes a recording into the conditioning that gives its voice."""
 
 
 def check_codes(codes: Iterable[int], codebook_size: int) -> None:

@@ -19,7 +19,7 @@ class CheckpointError(ValueError):
 
 @dataclass(frozen=True)
 class Weights:
-    """The tensors under one name prefix. `weights / "norm"` goes one level down."""
+    """A checkpoint's tensors under one name prefix. `weights / "norm"` goes one level down."""
 
     path: Path
     tensors: Mapping[str, Tensor]
@@ -43,7 +43,7 @@ class Weights:
         return tensor.to(self.device, torch.float32, copy=True)
 
     def normed_kernel(self) -> Tensor:
-        """The kernel of a convolution that is stored as a length and a direction."""
+        """The kernel of a convolution with weight norm, from its stored length and direction."""
         if f"{self.prefix}parametrizations.weight.original0" in self.tensors:
             length, direction = (self[f"parametrizations.weight.original{n}"] for n in (0, 1))
         else:
@@ -53,15 +53,15 @@ class Weights:
 
 
 def fingerprint(weights_file: Path) -> str:
-    """The SHA-256 of a codec's weights. Codes mean nothing to a codec with another."""
+    """The SHA-256 of a codec's weights, which tells whether a voice's codes were made for it."""
     with weights_file.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_settings(
+def check_config(
     path: Path, parse: Callable[[bytes], object], required: Mapping[str, object]
 ) -> None:
-    """A key of `required` has a dot for each level that it goes down."""
+    """Refuses a config file that lacks the `required` values, whose keys are dotted paths."""
     try:
         settings = parse(path.read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:

@@ -18,9 +18,9 @@ from tokenwire_common.commands import (
 from tokenwire_common.logs import LOG_FORMAT_FLAG
 from tokenwire_common.security import Certificate, LinkSecurity
 from tokenwire_common.text_files import decode_text
-from tokenwire_router.bicodec.constants import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, MIN_LOOKAHEAD
+from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, MIN_LOOKAHEAD
 from tokenwire_router.runtime.settings import Settings
-from tokenwire_router.snac.constants import PUBLISHED_NAME as SNAC_NAME
+from tokenwire_router.snac.spec import PUBLISHED_NAME as SNAC_NAME
 from tokenwire_router.text.reply.dialects.table import DIALECTS
 
 

@@ -1,26 +1,75 @@
 """Streaming SNAC decoding: from frames of seven codes to 24 kHz audio."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from tokenwire_router.codec_layers.layers import Depthwise, Upsample, Waveform, residual_units
-from tokenwire_router.codec_layers.linear import Linear
-from tokenwire_router.codec_layers.signals import Signals, Span
-from tokenwire_router.codec_layers.streams import Feed, Samples, Stream, StreamingDecoder
-from tokenwire_router.codec_layers.weights import Weights
-from tokenwire_router.snac.checkpoint import UPSAMPLING_RATES, open_checkpoint
-from tokenwire_router.snac.constants import CODEBOOK_SIZE, CODES_PER_FRAME
+from tokenwire_router.codec_layers.layers import (
+    Depthwise,
+    Linear,
+    Upsample,
+    Waveform,
+    residual_units,
+)
+from tokenwire_router.codec_layers.signals import PackedSignals, Span
+from tokenwire_router.codec_layers.streams import (
+    Chunk,
+    CodecBackend,
+    DecoderStream,
+    Samples,
+    StreamingDecoder,
+)
+from tokenwire_router.codec_layers.weights import (
+    CheckpointError,
+    Weights,
+    check_config,
+    fingerprint,
+)
 from tokenwire_router.snac.noise import noise_for
+from tokenwire_router.snac.spec import (
+    CODEBOOK_SIZE,
+    CODES_PER_FRAME,
+    CONFIG_FILE,
+    SAMPLE_RATE,
+    WEIGHTS_FILE,
+)
 
+_UPSAMPLING_RATES = [8, 8, 4, 2]
 # A frame has four steps. These are the slots of each one's coarse, middle and fine code.
 _SLOTS_BY_STEP = ((0, 1, 2), (0, 1, 3), (0, 4, 5), (0, 4, 6))
 _NUM_LEVELS = 3
 
+# Widths are read from the tensors. These settings would change the computation itself.
+_REQUIRED_CONFIG = {
+    "sampling_rate": SAMPLE_RATE,
+    "decoder_rates": _UPSAMPLING_RATES,
+    "attn_window_size": None,
+    "codebook_size": CODEBOOK_SIZE,
+    "vq_strides": [4, 2, 1],
+    "noise": True,
+    "depthwise": True,
+}
 
-class SnacStream(Stream):
-    """One utterance, with the seed of its noise."""
+
+def _open_checkpoint(folder: Path | str, device: torch.device | str) -> Weights:
+    """Checks a checkpoint's config, and opens its weights."""
+    check_config(Path(folder, CONFIG_FILE), json.loads, _REQUIRED_CONFIG)
+    path = Path(folder, WEIGHTS_FILE)
+    try:
+        # It is a pickle, which could otherwise run any code.
+        tensors = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except OSError as error:
+        raise CheckpointError(f"Cannot read {path}: {error}") from error
+    except Exception as error:  # of many types, and torch's message advises loading it unsafely
+        message = f"Cannot read {path}: it is damaged, or holds more than tensors."
+        raise CheckpointError(message) from error
+    return Weights(path, tensors, torch.device(device))
+
+
+class SnacStream(DecoderStream):
+    """One stream's state, with the seed of its noise and the codes of an unfinished frame."""
 
     def __init__(self, decoder: "SnacDecoder", seed: int) -> None:
         super().__init__(decoder)
@@ -29,7 +78,7 @@ class SnacStream(Stream):
 
 
 class SnacDecoder(StreamingDecoder[SnacStream]):
-    """The weights, which any number of streams share. Audio is 24 kHz mono, from -1 to 1.
+    """Decodes SNAC codes to 24 kHz mono audio from -1 to 1, for any number of streams.
 
     Codes come in the order that a model writes them, seven to a frame, and may be cut anywhere.
     """
@@ -37,7 +86,7 @@ class SnacDecoder(StreamingDecoder[SnacStream]):
     codebook_size = CODEBOOK_SIZE
 
     def __init__(self, checkpoint: Path | str, device: torch.device | str = "cpu") -> None:
-        weights = open_checkpoint(checkpoint, device)
+        weights = _open_checkpoint(checkpoint, device)
         self.device = weights.device
         levels = [weights / "quantizer.quantizers" / n for n in range(_NUM_LEVELS)]
         self._codebooks = torch.cat([level["codebook.weight"] for level in levels])
@@ -47,27 +96,28 @@ class SnacDecoder(StreamingDecoder[SnacStream]):
             torch.stack([level["out_proj.bias"] for level in levels]).sum(0),
         )
         model = weights / "decoder.model"
-        self._opening = Depthwise((model / 0).normed_kernel(), model["0.bias"])
-        self._widen = Linear((model / 1).normed_kernel()[:, :, 0], model["1.bias"])
-        self._stages = [_Stage(model, n) for n in range(len(UPSAMPLING_RATES))]
+        self._first_conv = Depthwise((model / 0).normed_kernel(), model["0.bias"])
+        self._expand = Linear((model / 1).normed_kernel()[:, :, 0], model["1.bias"])
+        self._stages = [_Stage(model, n) for n in range(len(_UPSAMPLING_RATES))]
         self._waveform = Waveform(model / 6, model / 7)
 
     def decode(self, codes: Sequence[int], seed: int = 0) -> Samples:
-        """A whole utterance at once."""
+        """Decodes all the codes at once, with no streaming."""
         return self.step([(self.stream(seed), codes, True)])[0]
 
     def stream(self, seed: int = 0) -> SnacStream:
-        """Starts an utterance. Its audio is exact, and begins with the third frame."""
+        """Starts a stream. Its audio is exact, and begins with the third frame."""
         return SnacStream(self, seed)
 
-    def advance(self, batch: list[Feed[SnacStream]]) -> Signals:
-        signals = self._opening(self._latents(batch))
-        signals = signals.with_rows(self._widen(signals.rows))
+    def advance(self, batch: list[Chunk[SnacStream]]) -> PackedSignals:
+        signals = self._first_conv(self._latents(batch))
+        signals = signals.with_rows(self._expand(signals.rows))
         for stage in self._stages:
-            signals = stage(signals, [feed.stream.seed for feed in batch])
+            signals = stage(signals, [chunk.stream.seed for chunk in batch])
         return self._waveform(signals)
 
-    def _latents(self, batch: list[Feed[SnacStream]]) -> Signals:
+    def _latents(self, batch: list[Chunk[SnacStream]]) -> PackedSignals:
+        """Embeds each whole frame as four latent rows, and keeps the other codes for later."""
         steps: list[list[int]] = []
         spans = []
         for stream, new_codes, is_last in batch:
@@ -80,26 +130,46 @@ class SnacDecoder(StreamingDecoder[SnacStream]):
                 for start in range(0, end, CODES_PER_FRAME)
                 for slots in _SLOTS_BY_STEP
             )
-            position = stream.num_tokens // CODES_PER_FRAME * len(_SLOTS_BY_STEP)
+            position = stream.num_codes // CODES_PER_FRAME * len(_SLOTS_BY_STEP)
             spans.append(Span(stream.history, offset, position, len(steps) - offset, is_last))
         entries = torch.tensor(steps or [[0] * _NUM_LEVELS])  # a product needs at least one row
-        return Signals(self._to_latent(self._codebooks[entries.to(self.device)].flatten(1)), spans)
+        return PackedSignals(
+            self._to_latent(self._codebooks[entries.to(self.device)].flatten(1)), spans
+        )
 
 
 class _Stage:
-    """Upsamples, adds noise as loud as the signal asks for, and refines the result."""
+    """One of the decoder's four stages: upsampling, noise with a learnt gain, and residual units."""
 
     def __init__(self, model: Weights, number: int) -> None:
         block = model / (2 + number) / "block"
         self._number = number
-        self._upsample = Upsample(block, UPSAMPLING_RATES[number])
+        self._upsample = Upsample(block, _UPSAMPLING_RATES[number])
         self._noise_gain = Linear((block / "2.linear").normed_kernel()[:, :, 0])
         self._units = residual_units(block, 3, Depthwise)
 
-    def __call__(self, signals: Signals, seeds: list[int]) -> Signals:
+    def __call__(self, signals: PackedSignals, seeds: list[int]) -> PackedSignals:
         signals = self._upsample(signals)
         noise = noise_for(signals, seeds, self._number)
         signals.rows.addcmul_(self._noise_gain(signals.rows), noise[:, None])
         for unit in self._units:
             signals = unit(signals)
         return signals
+
+
+class SnacBackend(CodecBackend):
+    """SNAC in the codec process. It is always exact, so it ignores `lookahead`."""
+
+    decoder: SnacDecoder
+
+    def __init__(self, folder: Path, device: torch.device, lookahead: int) -> None:
+        self.decoder = SnacDecoder(folder, device)
+        self.fingerprint = fingerprint(folder / WEIGHTS_FILE)
+        self.warm_up_conditioning = [0]
+
+    def stream(self, conditioning: list[int]) -> DecoderStream:
+        [seed] = conditioning
+        return self.decoder.stream(seed)
+
+    def clone(self, samples: Samples) -> list[int]:
+        raise ValueError("SNAC has no codes for a voice.")

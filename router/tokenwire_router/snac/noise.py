@@ -1,7 +1,7 @@
 """SNAC's noise, as a function of seed, stage and position.
 
 The maker's decoder draws it afresh at each call. Here it is a hash of where it goes, so that it is
-the same however an utterance is cut or batched, and on any device.
+the same however a stream is cut or batched, and on any device.
 """
 
 import hashlib
@@ -10,15 +10,15 @@ import math
 import torch
 from torch import Tensor
 
-from tokenwire_router.codec_layers.signals import Signals
+from tokenwire_router.codec_layers.signals import PackedSignals
 
-# Those of SplitMix64, as the signed integers that torch has. Its products wrap around.
+# The constants of SplitMix64, as the signed integers that torch has. Its products wrap context.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 _MIXING = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
 _NUM_BITS = 23  # so that half a step more is still exact in float32
 
 
-def noise_for(signals: Signals, seeds: list[int], stage: int) -> Tensor:
+def noise_for(signals: PackedSignals, seeds: list[int], stage: int) -> Tensor:
     """A standard normal value for each row."""
     device = signals.rows.device
     origins = [

@@ -1,15 +1,15 @@
-"""From a language model's token IDs to SNAC codes, without going through text."""
+"""Turns a language model's token IDs into SNAC codes, without going through text."""
 
 from collections.abc import Iterable
 
-from tokenwire_router.snac.constants import CODEBOOK_SIZE, CODES_PER_FRAME, FIRST_CODE_ID
+from tokenwire_router.snac.spec import CODEBOOK_SIZE, CODES_PER_FRAME, FIRST_CODE_ID
 
 
 class SnacTokenParser:
-    """Gathers one utterance's tokens into frames. Each slot of a frame has its own run of IDs.
+    """Gathers one stream's tokens into frames of codes.
 
-    Other tokens are ignored. A frame whose slots come out of order is dropped, and so is an
-    unfinished one at the end.
+    Each slot of a frame has its own range of IDs, and other tokens are ignored. A frame whose slots
+    come out of order is dropped, and so is an unfinished one at the end.
     """
 
     def __init__(self, first_id: int = FIRST_CODE_ID) -> None:

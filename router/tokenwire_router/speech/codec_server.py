@@ -17,7 +17,7 @@ import torch
 
 from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_router.codec_layers.spec import CodecSpec
-from tokenwire_router.codec_layers.streams import ServedDecoder, Stream
+from tokenwire_router.codec_layers.streams import CodecBackend, DecoderStream
 from tokenwire_router.speech import codec_messages as messages
 
 # The audio in a batch. A CPU gains little from more, and first audio waits for the one in progress.
@@ -35,18 +35,18 @@ class CodecServer:
         fetch_s = time.monotonic() - started_at
 
         num_codes = batch_codes(spec, device)
-        load: type[ServedDecoder] = pkgutil.resolve_name(spec.decoder)
+        load: type[CodecBackend] = pkgutil.resolve_name(spec.backend)
         try:
-            self._served = load(folder, device, spec.lookahead)
+            self._backend = load(folder, device, spec.lookahead)
             batch_s = self._warm_up(num_codes, spec.chunk_sizes[0])
         except torch.OutOfMemoryError:
             raise ValueError(
                 f"{device} has too little free memory for the codec and a full batch. "
                 "Free some, or choose another device with --codec-device."
             ) from None
-        self._streams: dict[int, Stream] = {}
+        self._streams: dict[int, DecoderStream] = {}
         self.loaded = messages.Loaded(
-            str(folder), self._served.fingerprint, _describe(device), num_codes, batch_s, fetch_s
+            str(folder), self._backend.fingerprint, _describe(device), num_codes, batch_s, fetch_s
         )
 
     def decode(self, request: messages.Decode) -> messages.Decoded:
@@ -56,24 +56,28 @@ class CodecServer:
         batch = []
         for share in request.batch:
             stream = self._streams.pop(share.utterance_id, None)
-            stream = stream or self._served.stream(share.conditioning)
+            stream = stream or self._backend.stream(share.conditioning)
             if not share.is_last:
                 self._streams[share.utterance_id] = stream
             batch.append((stream, share.codes, share.is_last))
-        return messages.Decoded([samples.tobytes() for samples in self._served.decoder.step(batch)])
+        return messages.Decoded(
+            [samples.tobytes() for samples in self._backend.decoder.step(batch)]
+        )
 
     def clone(self, request: messages.Clone) -> messages.Cloned | messages.Failed:
         try:
-            return messages.Cloned(self._served.clone(np.frombuffer(request.audio, np.float32)))
+            return messages.Cloned(self._backend.clone(np.frombuffer(request.audio, np.float32)))
         except Exception:
             traceback.print_exc()
             return messages.Failed("the speaker encoder failed")
 
     def _warm_up(self, num_codes: int, chunk_size: int) -> float:
         """Times a full batch. It shows that the tensors fit together, and into the memory."""
-        served, started_at = self._served, time.monotonic()
-        streams = [served.stream(served.plain_conditioning) for _ in range(num_codes // chunk_size)]
-        served.decoder.step([(stream, [0] * chunk_size, True) for stream in streams])
+        backend, started_at = self._backend, time.monotonic()
+        streams = [
+            backend.stream(backend.warm_up_conditioning) for _ in range(num_codes // chunk_size)
+        ]
+        backend.decoder.step([(stream, [0] * chunk_size, True) for stream in streams])
         return time.monotonic() - started_at
 
 

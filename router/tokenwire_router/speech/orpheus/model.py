@@ -9,8 +9,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.snac import SnacTokenParser
-from tokenwire_router.snac.constants import CODES_PER_FRAME
-from tokenwire_router.snac.spec import snac_spec
+from tokenwire_router.snac.spec import CODES_PER_FRAME, snac_spec
 from tokenwire_router.speech.codec import Codec
 from tokenwire_router.speech.model import SpeechModel
 from tokenwire_router.speech.options import SpeechOptions

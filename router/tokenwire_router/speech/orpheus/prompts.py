@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.snac.constants import CODEBOOK_SIZE, CODES_PER_FRAME, CODES_PER_SECOND
+from tokenwire_router.snac.spec import CODEBOOK_SIZE, CODES_PER_FRAME, CODES_PER_SECOND
 from tokenwire_router.speech.orpheus.styles import END_AI, END_SPEECH, FIRST_CODE, SpeechStyle
 from tokenwire_router.speech.speaker import token_budget, token_ranges
 from tokenwire_router.text.prompt.control_tokens import Escaper

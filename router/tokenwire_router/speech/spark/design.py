@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from tokenwire_router.bicodec.constants import GLOBAL_CODES_PER_VOICE
+from tokenwire_router.bicodec.spec import GLOBAL_CODES_PER_VOICE
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.spark.prompts import Prompts

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.bicodec.constants import (
+from tokenwire_router.bicodec.spec import (
     GLOBAL_CODEBOOK_SIZE,
     SEMANTIC_CODEBOOK_SIZE,
     TOKENS_PER_SECOND,

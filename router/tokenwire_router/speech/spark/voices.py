@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 
-from tokenwire_router.bicodec.constants import SAMPLE_RATE, SPEAKER_CLIP_S
+from tokenwire_router.bicodec.spec import SAMPLE_RATE, SPEAKER_CLIP_S
 from tokenwire_router.errors import bad_request
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES
