@@ -30,7 +30,7 @@ from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.snac import SnacDecoder
 from tokenwire_router.snac.spec import snac_spec
 from tokenwire_router.speech.codec import Codec
-from tokenwire_router.speech.playback import Playback
+from tokenwire_router.speech.codec_stream import Playback
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings
@@ -105,7 +105,7 @@ async def check_engine(folder):
 async def speak(codec, conditioning, on_audio):
     """Two sentences, whose tokens come as a model would write them."""
     playback, rate = Playback(), codec.spec.codes_per_second
-    sentences = [codec.new_utterance(conditioning, playback) for _ in range(2)]
+    sentences = [codec.new_stream(conditioning, playback) for _ in range(2)]
 
     async def write():
         started_at, num_written, total = time.monotonic(), 0, round(SENTENCE_S * rate)

@@ -4,10 +4,10 @@ import asyncio
 import statistics
 import time
 
-from tokenwire_router.speech.playback import Playback
+from tokenwire_router.speech.codec_stream import Playback
 
 ARRIVALS_S = 1  # the listeners of a round come at even intervals over this time
-MAX_FIRST_AUDIO_S = 2  # one who waits longer has had to wait for a seat
+MAX_FIRST_AUDIO_S = 2  # one who waits longer has had to wait for the codec to have room
 
 
 async def count_held_listeners(speak, counts, buffer_s=0.1):

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tokenwire_router.speech.codec_server import batch_codes
-from tokenwire_router.speech.playback import Playback
+from tokenwire_router.speech.codec_stream import CodecStream, Playback
 from tokenwire_router.speech.scheduling import Scheduler
-from tokenwire_router.speech.utterance import Utterance
 
 
 class Server:
@@ -18,24 +17,22 @@ class Server:
 
     def decode(self, utterances):
         """Each is its codes, all written already, and its conditioning. Each is heard live."""
-        streams = {}
+        states = {}
         for codes, conditioning in utterances:
-            utterance = Utterance([], Playback(), lambda: None)
-            utterance.feed(codes)
-            utterance.finish()
-            utterance.waiting_since = self._clock()
-            streams[utterance] = self.decoder.stream(conditioning)
-        heard = {utterance: [] for utterance in streams}
-        while unfinished := [utterance for utterance in streams if utterance.codes]:
+            stream = CodecStream([], Playback(), lambda: None)
+            stream.feed(codes)
+            stream.finish()
+            stream.waiting_since = self._clock()
+            states[stream] = self.decoder.stream(conditioning)
+        heard = {stream: [] for stream in states}
+        while unfinished := [stream for stream in states if stream.codes]:
             started_at = self._clock()
             batch = self._scheduler.plan(unfinished, started_at)
-            audio = self.decoder.step(
-                [(streams[u], u.take(n).codes, not u.codes) for u, n in batch]
-            )
+            audio = self.decoder.step([(states[s], s.take(n).codes, not s.codes) for s, n in batch])
             now = self._clock()
             self._scheduler.record_step(sum(n for _, n in batch), now - started_at)
-            for (utterance, _), samples in zip(batch, audio, strict=True):
-                utterance.playback.receive(len(samples) / self.spec.sample_rate, now)
-                utterance.waiting_since = now
-                heard[utterance].append(samples)
+            for (stream, _), samples in zip(batch, audio, strict=True):
+                stream.playback.receive(len(samples) / self.spec.sample_rate, now)
+                stream.waiting_since = now
+                heard[stream].append(samples)
         return [np.concatenate(pieces) for pieces in heard.values()]

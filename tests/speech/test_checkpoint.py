@@ -19,10 +19,10 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.snac import SnacDecoder, SnacTokenParser
 from tokenwire_router.snac.spec import PUBLISHED_NAME, snac_spec
-from tokenwire_router.speech.orpheus.prompts import Prompts
+from tokenwire_router.speech.orpheus.prompts import OrpheusPrompts
 from tokenwire_router.speech.orpheus.styles import STYLES
-from tokenwire_router.speech.orpheus.voices import name_voices
-from tokenwire_router.speech.voices import Voice
+from tokenwire_router.speech.orpheus.voice_names import voices_by_name
+from tokenwire_router.speech.voice_store import Voice
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
 # On a CPU the model is far slower than real time.
@@ -82,8 +82,8 @@ def test_snac_gets_whole_frames_and_streams_them_exactly(source, worker, model):
     tokenizer = ModelTokenizer(
         {path.name: path.read_bytes() for path in folder.glob("token*.json")}
     )
-    voice = name_voices(style, model.voices)["alloy"]
-    prompts = Prompts(style, tokenizer, [voice])
+    voice = voices_by_name(style, model.voices)["alloy"]
+    prompts = OrpheusPrompts(style, tokenizer, [voice])
     token_ids = generate(worker, prompts.speech_request(" ".join(SENTENCES[:2]), voice))
     codes = SnacTokenParser(prompts.first_code_id).feed(token_ids)
     assert len(codes) > 0.95 * len(token_ids)
@@ -100,7 +100,7 @@ def test_bicodecs_full_lookahead_is_exact_and_what_less_of_it_costs(source, work
     voice = msgspec.convert(get(router, f"{VOICES}/alloy").json(), Voice)
     prompts = load_prompts(checkpoint, model.end_token_ids)
     token_ids = generate(worker, prompts.speech_request(" ".join(SENTENCES[:2]), voice))
-    semantic = prompts.families["bicodec_semantic"]
+    semantic = prompts.token_groups["bicodec_semantic"]
     codes = [semantic.index(token_id) for token_id in token_ids if token_id in semantic]
 
     decoder = BiCodecDecoder(checkpoint)

@@ -18,7 +18,7 @@ from tokenwire_router.snac.spec import snac_spec
 from tokenwire_router.speech import codec_messages as messages
 from tokenwire_router.speech.codec import Codec
 from tokenwire_router.speech.codec_server import answer
-from tokenwire_router.speech.playback import Playback
+from tokenwire_router.speech.codec_stream import Playback
 
 CLOSED = Failure(Kind.UNAVAILABLE, "It is closed.", code="shutting_down")
 
@@ -29,19 +29,19 @@ async def start(folder, timeout_s=120):
 
 
 async def hear(codec, codes, seed=0, is_live=True, is_complete=True):
-    utterance, pieces = codec.new_utterance([seed], Playback(is_live=is_live)), []
-    utterance.feed(codes)
+    stream, pieces = codec.new_stream([seed], Playback(is_live=is_live)), []
+    stream.feed(codes)
     if is_complete:
-        utterance.finish()
+        stream.finish()
 
     async def on_audio(samples):
         pieces.append(samples)
 
-    await codec.play(utterance, on_audio)
+    await codec.play(stream, on_audio)
     return np.concatenate(pieces)
 
 
-async def test_utterances_get_their_own_audio_until_closing_gives_them_its_failure():
+async def test_streams_get_their_own_audio_until_closing_gives_them_its_failure():
     codec, decoder = await start(snac_checkpoint()), SnacDecoder(snac_checkpoint())
     try:
         unfinished = asyncio.create_task(hear(codec, random_codes(4), is_complete=False))

@@ -14,25 +14,25 @@ from tokenwire_router.speech.audio.formats import FORMATS
 PADDING_S = {"mp3": 0.08, "aac": 0.09}
 
 
-def encode(samples, name, rate=None, speed=1, cuts=(1600, 8000), num_fillers=0, file=None):
+def encode(samples, name, rate=None, speed=1, cuts=(1600, 8000), num_paddings=0, file=None):
     encoder = AudioEncoder(FORMATS[name], 16_000, rate or FORMATS[name].default_rate, speed, file)
-    opening = encoder.opening + FORMATS[name].filler * num_fillers
-    return b"".join([opening, *map(encoder.feed, np.split(samples, cuts)), encoder.finish()])
+    header = encoder.header + FORMATS[name].padding * num_paddings
+    return b"".join([header, *map(encoder.feed, np.split(samples, cuts)), encoder.finish()])
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_plays_at_the_right_length_and_pitch_whatever_the_filler(name):
+def test_every_format_plays_at_the_right_length_and_pitch_whatever_the_padding(name):
     played = play(encode(tone(2), name), name)
     assert 0 <= len(played) / 24_000 - 2 <= PADDING_S.get(name, 0)
     assert pitch_hz(played, 24_000) == pytest.approx(440, abs=1)
-    assert np.array_equal(play(encode(tone(2), name, num_fillers=5), name), played)
+    assert np.array_equal(play(encode(tone(2), name, num_paddings=5), name), played)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_flows_from_its_first_fifth_of_a_second(name):
     encoder = AudioEncoder(FORMATS[name], 16_000, FORMATS[name].default_rate)
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, 3200).astype("f4")
-    assert len(play(encoder.opening + encoder.feed(noise), name)) > 24_000 * 0.05
+    assert len(play(encoder.header + encoder.feed(noise), name)) > 24_000 * 0.05
 
 
 @pytest.mark.parametrize("name", ["mp3", "opus", "aac", "flac", "wav"])

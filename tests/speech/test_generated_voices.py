@@ -8,7 +8,7 @@ from tests.support.audio import snr_db
 from tests.support.clients import call, get, sdk
 from tests.support.spark import spark_checkpoint
 from tests.support.speech import SPEECH, VOICES, speak, speech_body
-from tokenwire_router.speech.voices import BUILT_IN_VOICES
+from tokenwire_router.speech.voice_store import BUILT_IN_VOICES
 
 ENGINE = ("--engine", "transformers", "--served-name")
 

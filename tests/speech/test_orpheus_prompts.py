@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.orpheus import FIRST_ID, orpheus_checkpoint
 from tokenwire_router.errors import Failure
-from tokenwire_router.speech.orpheus.prompts import Prompts
+from tokenwire_router.speech.orpheus.prompts import OrpheusPrompts
 from tokenwire_router.speech.orpheus.styles import STYLES
-from tokenwire_router.speech.orpheus.voices import name_voices, read_instructions
-from tokenwire_router.speech.voices import BUILT_IN_VOICES
+from tokenwire_router.speech.orpheus.voice_names import clean_description, voices_by_name
+from tokenwire_router.speech.voice_store import BUILT_IN_VOICES
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.families import SPEECH_STYLES
 
@@ -23,12 +23,10 @@ def tokenizer_of(line):
 def ask(style, words, voice):
     """The request, and its prompt with every added token in brackets."""
     tokenizer = tokenizer_of("orpheus" if style == "svara" else style)
-    request = Prompts(STYLES[style], tokenizer, [voice]).speech_request(words, voice)
-    spellings = {n: tokenizer.decode([n]) for n in request.prompt_ids}
-    names = {n: text.strip("<|>").removeprefix("custom_token_") for n, text in spellings.items()}
-    return request, "".join(
-        spellings[n] if n < 256 else f"[{names[n]}]" for n in request.prompt_ids
-    )
+    request = OrpheusPrompts(STYLES[style], tokenizer, [voice]).speech_request(words, voice)
+    texts = {n: tokenizer.decode([n]) for n in request.prompt_ids}
+    names = {n: text.strip("<|>").removeprefix("custom_token_") for n, text in texts.items()}
+    return request, "".join(texts[n] if n < 256 else f"[{names[n]}]" for n in request.prompt_ids)
 
 
 def test_router_and_worker_know_the_same_styles():
@@ -55,9 +53,9 @@ def test_router_and_worker_know_the_same_styles():
     ],
 )
 def test_each_style_has_its_makers_prompt_and_sampling(style, voice, prompt, sampling):
-    request, spelled = ask(style, "Hi <laugh>", voice)
+    request, token_names = ask(style, "Hi <laugh>", voice)
     chosen = request.sampling
-    assert spelled == prompt
+    assert token_names == prompt
     assert (chosen.temperature, chosen.top_p, chosen.repetition_penalty) == pytest.approx(sampling)
 
 
@@ -110,7 +108,7 @@ def test_a_voice_that_veena_has_no_token_for_is_refused():
     ],
 )
 def test_openais_names_stand_for_voices_of_their_gender(style, stated, alloy, ash):
-    voices = name_voices(STYLES[style], stated)
+    voices = voices_by_name(STYLES[style], stated)
     assert (voices["alloy"], voices["ash"]) == (alloy, ash)
     assert voices.keys() == {*BUILT_IN_VOICES, *(stated or STYLES[style].default_voices)}
 
@@ -119,7 +117,7 @@ def test_openais_names_stand_for_voices_of_their_gender(style, stated, alloy, as
 @pytest.mark.parametrize("stated", [[], ["English ({})"], ["English (Indian) ({})"]])
 def test_svara_is_prompted_with_its_makers_label_whichever_name_is_asked_for(stated, gender):
     style, label = STYLES["svara"], f"English ({gender})"
-    voices = name_voices(style, [name.format(gender) for name in stated])
+    voices = voices_by_name(style, [name.format(gender) for name in stated])
     openais = "alloy" if gender == "Female" else "ash"
     assert voices[label] == voices[f"English (Indian) ({gender})"] == voices[openais] == label
     assert style.traits[label] == (gender.lower(), "en")
@@ -127,7 +125,7 @@ def test_svara_is_prompted_with_its_makers_label_whichever_name_is_asked_for(sta
 
 
 def test_openais_names_reach_all_of_orpheuss_voices_and_differ_for_maya1():
-    orpheus, maya1 = (name_voices(STYLES[style], []) for style in ("orpheus", "maya1"))
+    orpheus, maya1 = (voices_by_name(STYLES[style], []) for style in ("orpheus", "maya1"))
     assert len({orpheus[name] for name in BUILT_IN_VOICES}) == 8
     assert len(set(maya1.values())) == 13 and " male voice" in maya1["onyx"]
 
@@ -141,9 +139,9 @@ def test_openais_names_reach_all_of_orpheuss_voices_and_differ_for_maya1():
     ],
 )
 def test_instructions_become_a_description_that_cannot_be_closed(instructions, description):
-    assert read_instructions(instructions) == description
+    assert clean_description(instructions) == description
 
 
 def test_instructions_have_a_limit():
     with pytest.raises(Failure, match="4,096 characters"):
-        read_instructions("a" * 4097)
+        clean_description("a" * 4097)

@@ -20,7 +20,7 @@ from tests.support.speech import (
     utterance,
     waveform,
 )
-from tokenwire_router.speech.stuck import CycleGate, SilenceGate
+from tokenwire_router.speech.stuck import RepetitionFilter, SilenceFilter
 
 RATE = 1000
 
@@ -42,15 +42,15 @@ def test_a_cycle_is_held_back_and_dropped_only_if_it_lasts(rate, size, period, s
     speech, cycle = list(range(100, 100 + 30 * size)), list(range(period * size))
     pause = (cycle * 200)[: int(2 * rate / size) * size]
     natural = speech + pause + speech[::-1] + pause
-    assert feed_in_groups(CycleGate(rate, size), natural, seed, size) == natural
+    assert feed_in_groups(RepetitionFilter(rate, size), natural, seed, size) == natural
 
-    gate = CycleGate(rate, size)
+    gate = RepetitionFilter(rate, size)
     assert feed_in_groups(gate, speech + cycle * 200 + speech, seed, size) == speech + cycle
     assert gate.is_stuck and gate.num_passed == len(speech + cycle)
 
 
 def test_codes_that_repeat_nothing_pass_at_once():
-    gate = CycleGate(50, 1)
+    gate = RepetitionFilter(50, 1)
     assert [gate.feed([code]) for code in (1, 2, 2, 2, 3)] == [[1], [2], [], [], [2, 2, 3]]
 
 
@@ -58,9 +58,9 @@ def test_codes_that_repeat_nothing_pass_at_once():
 def test_a_silence_is_held_back_and_dropped_only_if_it_lasts(seed):
     sound, hiss = np.full(RATE, 0.2, np.float32), np.full(10 * RATE, -0.004, np.float32)
     natural = np.concatenate([hiss[: 2 * RATE], sound, hiss[: 2 * RATE], sound, hiss[: 2 * RATE]])
-    assert np.array_equal(feed_in_groups(SilenceGate(RATE), natural, seed), natural)
+    assert np.array_equal(feed_in_groups(SilenceFilter(RATE), natural, seed), natural)
 
-    gate, stuck = SilenceGate(RATE), np.concatenate([sound, hiss[: 3 * RATE], sound])
+    gate, stuck = SilenceFilter(RATE), np.concatenate([sound, hiss[: 3 * RATE], sound])
     assert np.array_equal(feed_in_groups(gate, stuck, seed), stuck[: RATE + 300])
     assert gate.is_stuck and gate.sound_s == 1
 

@@ -11,9 +11,8 @@ import pytest
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
-from tokenwire_router.speech.playback import Playback
+from tokenwire_router.speech.codec_stream import CodecStream, Playback
 from tokenwire_router.speech.segment import Segment, Studio
-from tokenwire_router.speech.utterance import Utterance
 
 RATE = 10  # tokens, codes and samples a second
 BUDGET = 100
@@ -39,20 +38,20 @@ class Codec:
 
     spec = SimpleNamespace(codes_per_second=RATE, sample_rate=RATE)
 
-    def new_utterance(self, conditioning, playback):
-        return Utterance(conditioning, playback, lambda: None)
+    def new_stream(self, conditioning, playback):
+        return CodecStream(conditioning, playback, lambda: None)
 
-    async def play(self, utterance, on_audio):
+    async def play(self, stream, on_audio):
         async def decode():
             while True:
                 await asyncio.sleep(0)
-                if utterance.wants_audio and (utterance.codes or utterance.is_complete):
-                    taken = utterance.take(1)
-                    utterance.deliver(taken, np.float32(taken.codes).clip(0), RATE, 0)
+                if stream.wants_audio and (stream.codes or stream.is_complete):
+                    taken = stream.take(1)
+                    stream.deliver(taken, np.float32(taken.codes).clip(0), RATE, 0)
 
         decoding = asyncio.create_task(decode())
         try:
-            while (samples := await utterance.read()) is not None:
+            while (samples := await stream.read()) is not None:
                 await on_audio(samples)
         finally:
             decoding.cancel()
@@ -90,7 +89,7 @@ def hear(*takes, is_live=True, pace=1):
     speaker = SimpleNamespace(
         codec=Codec(),
         codes_per_frame=1,
-        request=lambda words: pb.GenerateRequest(max_tokens=BUDGET),
+        build_request=lambda words: pb.GenerateRequest(max_tokens=BUDGET),
         new_parser=lambda: list,
         conditioning=lambda seed: [],
     )

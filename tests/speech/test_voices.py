@@ -19,7 +19,7 @@ from tests.support.speech import (
     speech_body,
     waveform,
 )
-from tokenwire_router.speech.voices import Voice, VoiceStore
+from tokenwire_router.speech.voice_store import Voice, VoiceStore
 
 OPENAI_NAMES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 RECORDING = VECTORS["ref_pcm16"] / 32768

@@ -12,7 +12,7 @@ from tokenwire_router.codec_layers.layers import Conv, Depthwise, Linear
 from tokenwire_router.codec_layers.signals import PackedSignals
 from tokenwire_router.codec_layers.weights import Weights
 
-# In training, a resampler stands before each of the first two stacks. At ratio 1 it sums three copies.
+# In training, the first two stacks each follow a resampler. At ratio 1 it sums three copies.
 _RESAMPLER_GAIN = 3
 
 

@@ -47,7 +47,7 @@ class Chunk(NamedTuple, Generic[S]):
 
 
 class StreamingDecoder(ABC, Generic[S]):
-    """Decodes codes to mono audio from -1 to 1, for any number of streams that share its weights."""
+    """Decodes codes to mono audio from -1 to 1, for any number of streams."""
 
     codebook_size: int
 

@@ -20,7 +20,7 @@ from tokenwire_router.commands.connection import (
 )
 from tokenwire_router.commands.text_input import read_text, split_text
 from tokenwire_router.speech.audio.formats import FORMATS
-from tokenwire_router.speech.script.layout import PARAGRAPH_PAUSE_S
+from tokenwire_router.speech.preprocess.layout import PARAGRAPH_PAUSE_S
 
 _EXTENSIONS = ", ".join(f".{name}" for name in FORMATS)
 _WAV_HEADER_BYTES = 44
@@ -135,7 +135,7 @@ def _download_and_join(
     rate = audio_format.default_rate
     request = request | {"response_format": "pcm", "sample_rate": rate}
     encoder = AudioEncoder(audio_format, rate, rate)
-    yield encoder.opening
+    yield encoder.header
     for part in filter(str.strip, parts):
         for pcm in _download(router, request | {"input": part}):
             yield encoder.feed(np.frombuffer(pcm, "<i2") / np.float32(32768))

@@ -20,7 +20,7 @@ from tokenwire_router.commands.connection import (
 )
 from tokenwire_router.commands.tables import print_table
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES
-from tokenwire_router.speech.voices import Gender, Level
+from tokenwire_router.speech.voice_store import Gender, Level
 
 _PATH = "/v1/audio/voices"
 

@@ -19,7 +19,7 @@ from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.memory import return_freed_memory
 from tokenwire_router.runtime.settings import Settings
-from tokenwire_router.speech.voices import VoiceStore
+from tokenwire_router.speech.voice_store import VoiceStore
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.budget import ByteBudget
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Timers
-from tokenwire_router.speech.voices import VoiceStore
+from tokenwire_router.speech.voice_store import VoiceStore
 
 if TYPE_CHECKING:
     from tokenwire_router.runtime.tracing import Tracer

@@ -16,7 +16,7 @@ from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.speech.loading import brings_codec, load_speech_model
-from tokenwire_router.speech.voices import VoiceStore
+from tokenwire_router.speech.voice_store import VoiceStore
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure
 from tokenwire_router.runtime.offload import BoundedExecutor
-from tokenwire_router.speech.voices import BUILT_IN_VOICES
+from tokenwire_router.speech.voice_store import BUILT_IN_VOICES
 
 if TYPE_CHECKING:
     from tokenwire_router.speech.model import SpeechModel

@@ -139,7 +139,7 @@ class SnacDecoder(StreamingDecoder[SnacStream]):
 
 
 class _Stage:
-    """One of the decoder's four stages: upsampling, noise with a learnt gain, and residual units."""
+    """One of the four stages: upsampling, noise with a learnt gain, and residual units."""
 
     def __init__(self, model: Weights, number: int) -> None:
         block = model / (2 + number) / "block"

@@ -1,4 +1,4 @@
-"""What the router and its codec process say to each other: one reply for each request."""
+"""The messages between the router and its codec process. Each request gets one reply."""
 
 import struct
 from collections.abc import Callable
@@ -11,48 +11,60 @@ LENGTH = struct.Struct("<I")
 
 
 class Load(msgspec.Struct, tag=True):
-    """The first request, and only the first."""
+    """Asks the process to load a codec. It is the first request, and comes only once."""
 
     spec: CodecSpec
     device: str
 
 
 class Loaded(msgspec.Struct, tag=True):
+    """Describes the codec that has been loaded."""
+
     folder: str
     fingerprint: str
     device: str  # in words, for the log
     batch_codes: int  # the most that a batch may hold
     batch_s: float  # how long the first such batch took
-    fetch_s: float
+    fetch_s: float  # how long the download took
 
 
-class Codes(msgspec.Struct):
-    """One utterance's share of a batch."""
+class Chunk(msgspec.Struct):
+    """The next codes of one stream, as an entry of a batch."""
 
-    utterance_id: int
+    stream_id: int
     conditioning: list[int]
     codes: list[int]
     is_last: bool
 
 
 class Decode(msgspec.Struct, tag=True):
-    batch: list[Codes]
-    abandoned: list[int]  # utterances whose last codes will not come
+    """Asks for the audio of a batch."""
+
+    batch: list[Chunk]
+    abandoned: list[int]  # streams whose last codes will not come
 
 
 class Decoded(msgspec.Struct, tag=True):
-    audio: list[bytes]  # float32 samples, for each of the batch
+    """The audio of a batch."""
+
+    audio: list[bytes]  # float32 samples, for each chunk of the batch
 
 
 class Clone(msgspec.Struct, tag=True):
+    """Asks for the voice of a recording, which is given as float32 samples."""
+
     audio: bytes
 
 
 class Cloned(msgspec.Struct, tag=True):
+    """The voice of a recording."""
+
     conditioning: list[int]
 
 
 class Failed(msgspec.Struct, tag=True):
+    """Says why a `Load` or a `Clone` failed."""
+
     cause: str
 
 
@@ -64,5 +76,6 @@ read_reply: Callable[[bytes], Reply] = msgspec.msgpack.Decoder(Reply).decode
 
 
 def pack(message: Request | Reply) -> bytes:
+    """Encodes a message for the pipe: its length, then MessagePack."""
     body = msgspec.msgpack.encode(message)
     return LENGTH.pack(len(body)) + body

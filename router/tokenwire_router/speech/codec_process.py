@@ -20,11 +20,11 @@ _ENVIRONMENT = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 class CodecFailed(Exception):
-    """Says why, as a clause that follows "because"."""
+    """The codec process failed. The message is a clause that can follow "because"."""
 
 
 class CodecProcess:
-    """A child that has loaded a decoder, and answers one request at a time."""
+    """A child process that has loaded a codec, and answers one request at a time."""
 
     loaded: messages.Loaded
     load_s: float  # without any download
@@ -32,10 +32,11 @@ class CodecProcess:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.ended = asyncio.ensure_future(process.wait())
         self._process = process
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @classmethod
     async def start(cls, spec: CodecSpec, device: str, timeout_s: float | None = None) -> Self:
+        """Starts the child and has it load the codec, or raises `CodecFailed`."""
         started_at = time.monotonic()
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", f"{__package__}.codec_server"),
@@ -46,7 +47,7 @@ class CodecProcess:
         )
         self = cls(process)
         try:
-            self.loaded = await self.ask(messages.Load(spec, device), messages.Loaded, timeout_s)
+            self.loaded = await self.call(messages.Load(spec, device), messages.Loaded, timeout_s)
         except BaseException:
             await self.stop()
             raise
@@ -55,12 +56,15 @@ class CodecProcess:
         log.info("The codec of %s runs on %s, as process %d", spec.source, where, process.pid)
         return self
 
-    async def ask(
+    async def call(
         self, request: messages.Request, reply_type: type[R], timeout_s: float | None
     ) -> R:
-        """Cancelling this would leave its reply for the next request: shield it."""
+        """Sends a request and waits for its reply. A child that is too slow is killed.
+
+        Shield this call: cancelling it would leave its reply for the next request.
+        """
         assert self._process.stdin
-        async with self._turn:
+        async with self._lock:
             if not self._process.stdin.is_closing():
                 self._process.stdin.write(messages.pack(request))
             try:

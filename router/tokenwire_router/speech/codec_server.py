@@ -26,7 +26,7 @@ _GPU_BATCH_S = 16
 
 
 class CodecServer:
-    """One decoder, and the state of each utterance that it has begun."""
+    """Answers the router's requests with one codec, and keeps the state of each open stream."""
 
     def __init__(self, spec: CodecSpec, device_name: str) -> None:
         device = _choose_device(device_name)
@@ -50,16 +50,19 @@ class CodecServer:
         )
 
     def decode(self, request: messages.Decode) -> messages.Decoded:
-        """An error here ends the process: after one on CUDA, only a new one can decode again."""
-        for utterance_id in request.abandoned:
-            self._streams.pop(utterance_id, None)
+        """Decodes one batch.
+
+        An error here ends the process, since after a CUDA error only a new process can decode.
+        """
+        for stream_id in request.abandoned:
+            self._streams.pop(stream_id, None)
         batch = []
-        for share in request.batch:
-            stream = self._streams.pop(share.utterance_id, None)
-            stream = stream or self._backend.stream(share.conditioning)
-            if not share.is_last:
-                self._streams[share.utterance_id] = stream
-            batch.append((stream, share.codes, share.is_last))
+        for chunk in request.batch:
+            stream = self._streams.pop(chunk.stream_id, None)
+            stream = stream or self._backend.stream(chunk.conditioning)
+            if not chunk.is_last:
+                self._streams[chunk.stream_id] = stream
+            batch.append((stream, chunk.codes, chunk.is_last))
         return messages.Decoded(
             [samples.tobytes() for samples in self._backend.decoder.step(batch)]
         )
@@ -72,7 +75,7 @@ class CodecServer:
             return messages.Failed("the speaker encoder failed")
 
     def _warm_up(self, num_codes: int, chunk_size: int) -> float:
-        """Times a full batch. It shows that the tensors fit together, and into the memory."""
+        """Times a full batch, which also shows that the weights are sound and fit in memory."""
         backend, started_at = self._backend, time.monotonic()
         streams = [
             backend.stream(backend.warm_up_conditioning) for _ in range(num_codes // chunk_size)
@@ -82,10 +85,12 @@ class CodecServer:
 
 
 def batch_codes(spec: CodecSpec, device: torch.device) -> int:
+    """The most codes that a batch may hold on this device."""
     return round(spec.codes_per_second * (_CPU_BATCH_S if device.type == "cpu" else _GPU_BATCH_S))
 
 
 def _choose_device(name: str) -> torch.device:
+    """The device that --codec-device names. "auto" is a GPU if torch can use one."""
     # `device_count` alone also counts a GPU whose driver is too old for this torch.
     num_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     device = torch.device(("cuda" if num_gpus else "cpu") if name == "auto" else name)
@@ -105,6 +110,7 @@ def _describe(device: torch.device) -> str:
 
 
 def answer(requests: Iterable[messages.Request]) -> Iterator[messages.Reply]:
+    """Gives a reply for each request, and stops if the codec does not load."""
     for request in requests:
         match request:
             case messages.Load(spec, device):

@@ -15,7 +15,7 @@ class SpeechSink:
     """Takes the events of one narration, and ignores those that a subclass does not want."""
 
     def start(self, header: bytes) -> None:
-        """Comes first. The audio file is `header`, any fillers, then what `write_audio` gets."""
+        """Comes first. The audio file is `header`, any padding, then what `write_audio` gets."""
 
     async def write_audio(self, data: bytes) -> None:
         """While this is held up, decoding pauses and no further sentence starts."""

@@ -8,7 +8,7 @@ from tokenwire_common.commands import StartupError, require_extra
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.runtime.settings import Settings
-from tokenwire_router.speech.voices import VoiceStore
+from tokenwire_router.speech.voice_store import VoiceStore
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ import numpy as np
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.audio.encoder import AudioEncoder, Samples
 from tokenwire_router.speech.audio.formats import AudioFormat
+from tokenwire_router.speech.codec_stream import Playback
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
+from tokenwire_router.speech.model import Speaker
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.speech.playback import Playback
-from tokenwire_router.speech.script.phrases import Phrase, Phraser
-from tokenwire_router.speech.script.sentences import SentenceSplitter
-from tokenwire_router.speech.script.writer import ScriptWriter
+from tokenwire_router.speech.preprocess.segments import Segment as Phrase
+from tokenwire_router.speech.preprocess.segments import SegmentBuilder, SegmentJoiner
+from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
 from tokenwire_router.speech.segment import Segment, Studio
-from tokenwire_router.speech.speaker import Speaker
 from tokenwire_router.speech.text_feed import FLUSH, TextFeed
 
 SEGMENTS_AHEAD = 2
@@ -52,8 +52,8 @@ class Narration:
 
     async def speak(self, text: TextFeed, sink: SpeechSink) -> None:
         self._sink = sink
-        sink.start(self._encoder.opening)
-        await self._speaker.get_ready(self._permit)
+        sink.start(self._encoder.header)
+        await self._speaker.prepare(self._permit)
         await self._play_phrases(self._phrases(text))
         if not self.output_tokens:
             await self._pause(_NOTHING_TO_SAY_S)
@@ -61,13 +61,18 @@ class Narration:
         await sink.finish(text.text)
 
     async def _phrases(self, text: TextFeed) -> AsyncIterator[Phrase]:
-        diction, normalize = self._speaker.diction, self._options.normalize
-        splitter = SentenceSplitter(diction.max_length, diction.closing_tags, is_eager=True)
-        tags = diction.tags + diction.closing_tags
-        phraser = Phraser(ScriptWriter(normalize=normalize, languages=diction.languages, tags=tags))
-        async for piece in text.pieces(splitter):
-            is_flush = piece == FLUSH
-            phrases = phraser.finish() if is_flush else await asyncio.to_thread(phraser.feed, piece)
+        text_rules, normalize = self._speaker.text_rules, self._options.normalize
+        splitter = SentenceSplitter(
+            text_rules.max_length, text_rules.closing_tags, cuts_first_clause=True
+        )
+        tags = text_rules.tags + text_rules.closing_tags
+        builder = SegmentBuilder(normalize=normalize, languages=text_rules.languages, tags=tags)
+        joiner = SegmentJoiner()
+        async for piece in text.sentences(splitter):
+            if piece == FLUSH:
+                phrases = joiner.finish()
+            else:
+                phrases = joiner.feed(await asyncio.to_thread(builder.build, piece))
             for phrase in phrases:
                 yield phrase
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.speech.playback import Playback
-from tokenwire_router.speech.script.sentences import spoken_length
-from tokenwire_router.speech.speaker import Speaker
-from tokenwire_router.speech.stuck import CycleGate, SilenceGate
-from tokenwire_router.speech.utterance import Samples, Utterance
+from tokenwire_router.speech.codec_stream import CodecStream, Playback, Samples
+from tokenwire_router.speech.model import Speaker
+from tokenwire_router.speech.preprocess.sentences import spoken_length
+from tokenwire_router.speech.stuck import RepetitionFilter, SilenceFilter
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +39,8 @@ class Studio:
 @dataclass
 class _Take:
     seed: int | None
-    utterance: Utterance
-    cycles: CycleGate
+    stream: CodecStream
+    cycles: RepetitionFilter
     has_overrun: bool = False
     is_cut: bool = False
 
@@ -65,7 +64,7 @@ class Segment:
         self._studio = studio
         self._codec = studio.speaker.codec
         self._index = index
-        self._request = studio.speaker.request(words)
+        self._request = studio.speaker.build_request(words)
         self._shortest_s = spoken_length(words) / _FASTEST_LETTERS_PER_SECOND
         self._num_takes = 0
         self._is_heard = False
@@ -93,16 +92,16 @@ class Segment:
         studio, speaker = self._studio, self._studio.speaker
         seed = None if studio.seed is None else studio.seed + self._index + self._num_takes
         self._num_takes += 1
-        utterance = self._codec.new_utterance(speaker.conditioning(seed), studio.playback)
-        cycles = CycleGate(self._codec.spec.codes_per_second, speaker.codes_per_frame)
-        self._take = _Take(seed, utterance, cycles)
+        stream = self._codec.new_stream(speaker.conditioning(seed), studio.playback)
+        cycles = RepetitionFilter(self._codec.spec.codes_per_second, speaker.codes_per_frame)
+        self._take = _Take(seed, stream, cycles)
         self._generating = studio.tasks.create_task(self._generate(self._take))
 
     async def _generate(self, take: _Take) -> None:
         parse = self._studio.speaker.new_parser()
 
         def on_tokens(token_ids: list[int], now: float) -> None:
-            take.utterance.feed(take.cycles.feed(parse(token_ids)))
+            take.stream.feed(take.cycles.feed(parse(token_ids)))
             if take.cycles.is_stuck:
                 generation.stop()
 
@@ -111,7 +110,7 @@ class Segment:
                 self._request, on_tokens, seed=take.seed, on_move=self._studio.on_move
             ) as generation:
                 reason = await generation.wait()
-            take.utterance.feed(take.cycles.finish())
+            take.stream.feed(take.cycles.finish())
             if take.cycles.is_stuck:
                 self._cut(take, take.cycles.num_passed / self._codec.spec.codes_per_second)
             elif reason != pb.FINISH_REASON_STOP:
@@ -120,12 +119,12 @@ class Segment:
             elif not take.cycles.num_passed:
                 self._retake_if_unheard()
                 raise self._failure("gave no audio")
-            take.utterance.finish()
+            take.stream.finish()
         except Exception as error:
-            take.utterance.fail(error)
+            take.stream.fail(error)
 
     async def _play_take(self, take: _Take, on_audio: OnAudio) -> None:
-        silences = SilenceGate(self._codec.spec.sample_rate)
+        silences = SilenceFilter(self._codec.spec.sample_rate)
         held: list[Samples] = []  # until the take is known to be good
 
         async def hear(samples: Samples) -> None:
@@ -137,7 +136,7 @@ class Segment:
                 await on_audio(held.pop())
 
         try:
-            await self._codec.play(take.utterance, hear)
+            await self._codec.play(take.stream, hear)
             if take.has_overrun:
                 raise self._failure(f"ran past its budget of {self._request.max_tokens} tokens")
         except _Silent:

@@ -1,6 +1,6 @@
-"""Finds speech that is stuck, in a cycle of codes or in silence, before it is heard.
+"""Detects speech that is stuck, in a cycle of codes or in silence, before it is heard.
 
-Each gate holds back only the run that it suspects, and lets that go if the run ends in time. What
+Each filter holds back only the run that it suspects, and lets that go if the run ends in time. What
 passes does not depend on how the input is grouped.
 """
 
@@ -8,18 +8,18 @@ from collections import deque
 
 import numpy as np
 
-from tokenwire_router.speech.utterance import Samples
+from tokenwire_router.speech.codec_stream import Samples
 
 STUCK_S = 2.5  # longer than any pause within a sentence
 
 _LONGEST_CYCLE_S = 0.5
 _QUIET = 0.01  # a peak of -40 dBFS
 # The gaps between words pass at once. Held back, they would let a live player run dry.
-_UNSUSPECTED_S = 0.3
+_WORD_GAP_S = 0.3
 
 
-class CycleGate:
-    """Holds back frames that repeat those just before them."""
+class RepetitionFilter:
+    """Holds back frames of codes that repeat in a cycle, and is stuck after `STUCK_S` of them."""
 
     def __init__(self, codes_per_second: float, codes_per_frame: int) -> None:
         self.is_stuck = False
@@ -32,6 +32,7 @@ class CycleGate:
         self._held: list[int] = []
 
     def feed(self, codes: list[int]) -> list[int]:
+        """Takes whole frames, and gives the codes that may be decoded now."""
         size = self._codes_per_frame
         for start in range(0, len(codes), size):
             if self.is_stuck:
@@ -53,8 +54,8 @@ class CycleGate:
         return passed
 
 
-class SilenceGate:
-    """Holds back a silence, but for its start, until sound follows it."""
+class SilenceFilter:
+    """Holds back all but the start of a silence, and is stuck after `STUCK_S` of it."""
 
     def __init__(self, sample_rate: int) -> None:
         self.is_stuck = False
@@ -65,7 +66,7 @@ class SilenceGate:
         self._held: Samples = np.zeros(0, np.float32)
 
     def feed(self, samples: Samples) -> Samples:
-        """Not to be called once it is stuck."""
+        """Gives the samples that may be played now. It must not be called once it is stuck."""
         start = self._num_passed + len(self._held)
         sounds = start + np.flatnonzero(np.abs(samples) > _QUIET)
         silence_starts = np.append(self._sound_end, sounds + 1)
@@ -76,7 +77,7 @@ class SilenceGate:
         self.sound_s = self._sound_end / self._sample_rate
 
         pending = np.concatenate([self._held, samples])
-        count = self._sound_end + round(_UNSUSPECTED_S * self._sample_rate) - self._num_passed
+        count = self._sound_end + round(_WORD_GAP_S * self._sample_rate) - self._num_passed
         passed, self._held = pending[:count], pending[count:]
         self._num_passed += len(passed)
         return passed

@@ -118,14 +118,14 @@ class _StreamedReply(SpeechSink, ABC):
 
 class _BinaryReply(_StreamedReply):
     def __init__(self, request: web.Request, audio_format: AudioFormat) -> None:
-        super().__init__(ClientStream(request, audio_format.content_type, lambda: self._filler))
-        self._filler = audio_format.filler
+        super().__init__(ClientStream(request, audio_format.content_type, lambda: self._padding))
+        self._padding = audio_format.padding
 
     def start(self, header: bytes) -> None:
         self._write(header)
 
     def spell_audio(self, data: bytes) -> bytes:
-        self._filler = b""  # from here on, filler would be heard
+        self._padding = b""  # from here on, padding would be heard
         return data
 
     def spell_ending(self, narration: "Narration") -> bytes:

@@ -15,15 +15,15 @@ from tokenwire_router.core import voices
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
-from tokenwire_router.speech.voices import (
+from tokenwire_router.speech.voice_store import (
     BUILT_IN_VOICES,
-    Attributes,
     Gender,
     GlobalCodes,
     Level,
-    Style,
     Voice,
-    check_origin,
+    VoiceAttributes,
+    VoiceStyle,
+    check_compatible,
     no_such_voice,
 )
 from tokenwire_router.typedefs import Json
@@ -46,7 +46,7 @@ class VoiceRequest(msgspec.Struct, kw_only=True):
 
     # An exported voice has all four.
     global_codes: GlobalCodes | None = None
-    style: Style | None = None
+    style: VoiceStyle | None = None
     codec: str | None = None
     version: int | None = None
 
@@ -105,12 +105,14 @@ async def _make_voice(
     assert version.speech
     if fields.global_codes:
         maker = _voice_maker(version, "A voice of codes", "global_codes")
-        check_origin(fields.name, fields.version, fields.codec, [version.speech.codec.fingerprint])
+        check_compatible(
+            fields.name, fields.version, fields.codec, [version.speech.codec.fingerprint]
+        )
         return maker.from_codes(fields.global_codes, fields.style)
     with version.admit(context, fields.model) as permit:
         if fields.gender:
             maker = _voice_maker(version, "Designing a voice", "gender")
-            attributes = Attributes(fields.gender, fields.pitch, fields.speed)
+            attributes = VoiceAttributes(fields.gender, fields.pitch, fields.speed)
             return await maker.design(permit, attributes, fields.seed)
         return await _voice_maker(version, "Cloning", "audio_sample").clone(sample or b"")
 

@@ -3,7 +3,7 @@
 import re
 
 from tokenwire_router.speech.events import SpokenSegment
-from tokenwire_router.speech.script.sentences import spoken_length
+from tokenwire_router.speech.preprocess.sentences import spoken_length
 
 # For a sentence whose end is not known yet.
 _LETTERS_PER_SECOND = 15

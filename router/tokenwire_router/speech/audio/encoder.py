@@ -1,4 +1,4 @@
-"""From the codec's samples to one continuous audio file: tempo, sample rate, then format."""
+"""Encodes the codec's samples as one continuous audio file."""
 
 import math
 from contextlib import suppress
@@ -18,10 +18,11 @@ _NO_SAMPLES: Samples = np.zeros(0, np.float32)
 
 
 class AudioEncoder:
-    """`opening`, then any number of the format's fillers, then all that `feed` and `finish` give.
+    """Changes the tempo and the sample rate of samples at `source_rate`, and encodes them.
 
-    It is fed samples at `source_rate`. With a seekable `file`, everything is written there
-    instead, and its header gets true sizes.
+    The file is `header`, then the format's padding any number of times, then all that `feed` and
+    `finish` give. With a seekable `file`, everything is written there instead, and its header gets
+    true sizes.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class AudioEncoder:
         )
         self._stream = cast(av.AudioStream, stream)
         self._container.start_encoding()
-        self.opening = self._pipe.take(audio_format.filler_offset)
+        self.header = self._pipe.take(audio_format.padding_offset)
 
     def feed(self, samples: Samples) -> bytes:
         self._encode(samples, is_last=False)
@@ -76,9 +77,10 @@ class AudioEncoder:
 
 
 class _Downsampler:
-    """soxr's filter, without the 115 ms that soxr holds back at 8 kHz: this holds 12.
+    """Lowers the sample rate with FFmpeg, which holds back 12 ms at 8 kHz where soxr holds 115.
 
-    FFmpeg ignores the cut-off when it raises a rate, so soxr does that.
+    Its filter is set to match soxr's. FFmpeg ignores the cut-off when it raises a rate, so soxr
+    does that.
     """
 
     def __init__(self, source_rate: int, sample_rate: int) -> None:
@@ -107,7 +109,7 @@ class _Downsampler:
 
 
 class _Tempo:
-    """Changes the pace and keeps the pitch."""
+    """Changes the speed of the audio, and keeps its pitch."""
 
     def __init__(self, speed: float, sample_rate: int) -> None:
         # One atempo filter refuses less than 0.5, and skips samples above 2.
@@ -124,7 +126,7 @@ class _Tempo:
         self._num_out = 0
 
     def feed(self, samples: Samples) -> Samples:
-        pieces = [_NO_SAMPLES]
+        parts = [_NO_SAMPLES]
         # atempo holds back as much as the frame that it was given, so frames are kept short.
         size = self._sample_rate // 50
         for start in range(0, len(samples), size):
@@ -132,10 +134,10 @@ class _Tempo:
             self._graph.push(_frame(block, "flt", self._sample_rate, self._num_in + start))
             with suppress(av.BlockingIOError):
                 while frame := self._graph.pull():
-                    pieces.append(cast(Samples, frame.to_ndarray()[0]))
+                    parts.append(cast(Samples, frame.to_ndarray()[0]))
         self._num_in += len(samples)
-        self._num_out += sum(map(len, pieces))
-        return np.concatenate(pieces)
+        self._num_out += sum(map(len, parts))
+        return np.concatenate(parts)
 
     def finish(self) -> Samples:
         # Silence pushes out what atempo still holds, and the length comes out exact.
@@ -144,7 +146,7 @@ class _Tempo:
 
 
 class _Pipe:
-    """A file that cannot seek, which tells a muxer to write sizes as unknown."""
+    """Collects a muxer's output. It cannot seek, which has the muxer write sizes as unknown."""
 
     def __init__(self) -> None:
         self._written = bytearray()

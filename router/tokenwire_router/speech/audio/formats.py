@@ -1,4 +1,4 @@
-"""The audio formats, and how each can keep a connection busy before it has any sound."""
+"""The audio formats that a client may ask for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,19 +10,21 @@ _EMPTY_ID3_TAG = b"ID3\x04\x00\x00\x00\x00\x00\x10" + bytes(16)
 
 @dataclass(frozen=True)
 class AudioFormat:
+    """How FFmpeg writes one format, and the padding that is its heartbeat before any sound."""
+
     content_type: str
     container: str
     codec: str
     sample_rates: tuple[int, ...] | None = None  # None: any
     container_options: Mapping[str, str] = field(default_factory=dict)
     codec_options: Mapping[str, str] = field(default_factory=dict)
-    # Decoders skip `filler`, any number of times, after the file's first `filler_offset` bytes.
-    filler: bytes = b""
-    filler_offset: int | None = None
+    # Decoders skip `padding`, any number of times, after the file's first `padding_offset` bytes.
+    padding: bytes = b""
+    padding_offset: int | None = None
 
     @property
     def default_rate(self) -> int:
-        """OpenAI's, where the format has it."""
+        """The sample rate if none is asked for: OpenAI's, where the format has it."""
         rates = self.sample_rates
         return rates[-1] if rates and _OPENAI_RATE not in rates else _OPENAI_RATE
 
@@ -35,8 +37,8 @@ FORMATS = {
         _MPEG_RATES,
         container_options={"id3v2_version": "0"},
         codec_options={"b": "64k"},
-        filler=_EMPTY_ID3_TAG,
-        filler_offset=0,
+        padding=_EMPTY_ID3_TAG,
+        padding_offset=0,
     ),
     "opus": AudioFormat(
         "audio/ogg",
@@ -52,8 +54,8 @@ FORMATS = {
         "aac",
         _MPEG_RATES,
         codec_options={"b": "48k", "aac_coder": "fast"},
-        filler=_EMPTY_ID3_TAG,
-        filler_offset=0,
+        padding=_EMPTY_ID3_TAG,
+        padding_offset=0,
     ),
     "flac": AudioFormat(
         "audio/flac",
@@ -61,15 +63,15 @@ FORMATS = {
         "flac",
         container_options={"metadata_header_padding": "0"},
         codec_options={"frame_size": "480"},
-        filler=b"\x01\x00\x00\x00",  # an empty PADDING block, after STREAMINFO
-        filler_offset=42,
+        padding=b"\x01\x00\x00\x00",  # an empty PADDING block, after STREAMINFO
+        padding_offset=42,
     ),
     "wav": AudioFormat(
         "audio/wav",
         "wav",
         "pcm_s16le",
-        filler=b"JUNK\x04\x00\x00\x00" + bytes(4),  # between the "fmt " and "data" chunks
-        filler_offset=36,
+        padding=b"JUNK\x04\x00\x00\x00" + bytes(4),  # between the "fmt " and "data" chunks
+        padding_offset=36,
     ),
     "pcm": AudioFormat("audio/pcm", "s16le", "pcm_s16le"),
     # G.711 with no header, as telephone systems take it.

@@ -1,4 +1,4 @@
-"""Reads a voice sample, in whatever form it was recorded."""
+"""Reads the recording from which a voice is cloned, in any common format."""
 
 import io
 from collections.abc import Iterator
@@ -27,26 +27,26 @@ _MARGIN_BLOCKS = 15
 
 
 class RecordingError(ValueError):
-    """Why a sample cannot be cloned, in words for whoever uploaded it."""
+    """A recording cannot be cloned. The message is for whoever uploaded it."""
 
 
 def read_recording(data: bytes, sample_rate: int, seconds: float) -> NDArray[np.float32]:
-    """Mono samples of the `seconds` that have the most speech, or of less if there is no more."""
+    """Decodes an audio file, and gives the `seconds` with the most speech as mono samples."""
     options = {"format_whitelist": _CONTAINERS}
     file = io.BytesIO(_without_id3_tag(data))
     try:
         with av.open(file, "r", options=options, metadata_errors="ignore") as container:
-            runs = groupby(_frames(container), _setup)
-            pieces = [_to_mono(list(run), sample_rate) for _, run in runs]
+            runs = groupby(_frames(container), _frame_format)
+            parts = [_to_mono(list(run), sample_rate) for _, run in runs]
     except av.FFmpegError as error:
         raise RecordingError(
             "The sample is not an audio file that can be read: send WAV, MP3, M4A, FLAC, Ogg or "
             f"WebM ({error.strerror})."
         ) from error
-    if not pieces:
+    if not parts:
         raise RecordingError("The sample holds no audio.")
 
-    samples = _find_speech(np.concatenate(pieces), sample_rate // _BLOCKS_PER_SECOND, seconds)
+    samples = _find_speech(np.concatenate(parts), sample_rate // _BLOCKS_PER_SECOND, seconds)
     if len(samples) < MIN_SECONDS * sample_rate:
         raise RecordingError(
             f"The sample is too short: it has {len(samples) / sample_rate:.2f} s of sound, and "
@@ -56,7 +56,7 @@ def read_recording(data: bytes, sample_rate: int, seconds: float) -> NDArray[np.
 
 
 def _without_id3_tag(data: bytes) -> bytes:
-    """Taggers put one before any file, but FFmpeg finds only some formats behind it."""
+    """Strips a leading ID3 tag, behind which FFmpeg finds only some formats."""
     if not data.startswith(b"ID3") or len(data) < 10:
         return data
     size = sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
@@ -65,7 +65,7 @@ def _without_id3_tag(data: bytes) -> bytes:
 
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    """Those of the track that a player would choose, up to the limits."""
+    """Yields the decoded frames, up to the limits on a recording's length and size."""
     seconds = 0.0
     num_values = 0
     for frame in _decodable_frames(container):
@@ -79,7 +79,7 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
 
 
 def _decodable_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    """Recorders that are cut off, taggers and joiners all leave faults in a file that plays."""
+    """Decodes the default track, and skips damaged packets as a player does."""
     if not container.streams.audio:
         return
     track = max(container.streams.audio, key=lambda s: Disposition.default in s.disposition)
@@ -89,13 +89,13 @@ def _decodable_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
                 yield from packet.decode()
 
 
-def _setup(frame: av.AudioFrame) -> tuple[int, str, str]:
-    """What may change in mid-file, where recordings were joined."""
+def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
+    """A frame's rate, format and layout, which may change where recordings were joined."""
     return frame.sample_rate, frame.format.name, frame.layout.name
 
 
 def _to_mono(frames: list[av.AudioFrame], sample_rate: int) -> NDArray[np.float32]:
-    """Takes the first channel that is nearly the loudest. Mixing could cancel the voice out."""
+    """Resamples the first channel that is nearly the loudest. Mixing could cancel the voice out."""
     to_float = av.AudioResampler(format="flt")
     converted = [part for frame in [*frames, None] for part in to_float.resample(frame)]
     interleaved = np.concatenate([frame.to_ndarray()[0] for frame in converted])
@@ -110,7 +110,7 @@ def _to_mono(frames: list[av.AudioFrame], sample_rate: int) -> NDArray[np.float3
 
 
 def _find_speech(samples: NDArray[np.float32], block: int, seconds: float) -> NDArray[np.float32]:
-    """What a codec hears should not be a tap, a hiss, or the wait before someone speaks."""
+    """Cuts out the `seconds` with the most speech, leaving out taps, hiss and waiting."""
     num_blocks = len(samples) // block
     if not num_blocks:
         return samples

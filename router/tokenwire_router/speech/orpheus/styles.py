@@ -1,13 +1,13 @@
-"""What each line of checkpoints was trained on: its prompt, sampling, tags and voices."""
+"""The styles of the Orpheus family: each model's prompt, sampling, tags and voices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.speech.script.languages import OTHER
-from tokenwire_router.speech.speaker import Diction
-from tokenwire_router.speech.voices import Gender
+from tokenwire_router.speech.model import TextRules
+from tokenwire_router.speech.preprocess.languages import OTHER
+from tokenwire_router.speech.voice_store import Gender
 
 BEGIN_TEXT, END_TURN, AUDIO = "<|begin_of_text|>", "<|eot_id|>", "<|audio|>"
 START_SPEECH, END_SPEECH, START_HUMAN, END_HUMAN, START_AI, END_AI = (
@@ -16,23 +16,28 @@ START_SPEECH, END_SPEECH, START_HUMAN, END_HUMAN, START_AI, END_AI = (
 FIRST_CODE = "<custom_token_10>"
 
 
-class Traits(NamedTuple):
+class VoiceTraits(NamedTuple):
+    """What is known of a named voice."""
+
     gender: Gender | None = None
-    language: str | None = None  # None: as its style has it
+    language: str | None = None  # None: those of its style
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechStyle:
-    """A prompt is `opening`, then `label` and the words as one text, then `closing`."""
+    """How one model of the family was trained to be prompted.
 
-    opening: tuple[str, ...]
-    label: str  # with a place for the voice
-    closing: tuple[str, ...]
+    A prompt is `prefix`, then `label` and the words as one text, then `suffix`.
+    """
+
+    prefix: tuple[str, ...]
+    label: str  # a format string, which takes the voice
+    suffix: tuple[str, ...]
     sampling: pb.Sampling
-    diction: Diction
+    text_rules: TextRules
     min_frames: int = 1
-    default_voices: tuple[str, ...] = ()  # none: a voice is a description
-    traits: Mapping[str, Traits]
+    default_voices: tuple[str, ...] = ()  # if empty, a voice is a description
+    traits: Mapping[str, VoiceTraits]
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of its voices
     has_voice_tokens: bool = False  # the label is a token of the vocabulary
 
@@ -41,18 +46,18 @@ def _tags(names: str) -> tuple[str, ...]:
     return tuple(f"<{name}>" for name in names.split())
 
 
-def _voices(language: str | None, female: str = "", male: str = "") -> dict[str, Traits]:
-    women = dict.fromkeys(female.split(), Traits("female", language))
-    return women | dict.fromkeys(male.split(), Traits("male", language))
+def _voices(language: str | None, female: str = "", male: str = "") -> dict[str, VoiceTraits]:
+    women = dict.fromkeys(female.split(), VoiceTraits("female", language))
+    return women | dict.fromkeys(male.split(), VoiceTraits("male", language))
 
 
 _ORPHEUS = SpeechStyle(
-    opening=(START_HUMAN, BEGIN_TEXT),
+    prefix=(START_HUMAN, BEGIN_TEXT),
     label="{}:",
-    closing=(END_TURN, END_HUMAN, START_AI, START_SPEECH),
+    suffix=(END_TURN, END_HUMAN, START_AI, START_SPEECH),
     sampling=pb.Sampling(temperature=0.6, top_p=0.8, repetition_penalty=1.3),
     # Its makers stop at 1,200 tokens, which is 14.6 s.
-    diction=Diction(
+    text_rules=TextRules(
         ("en",), _tags("laugh chuckle sigh cough sniffle groan yawn gasp"), max_length=200
     ),
     default_voices=("tara", "leah", "jess", "leo", "dan", "mia", "zac", "zoe"),
@@ -64,16 +69,16 @@ _ORPHEUS = SpeechStyle(
         **_voices("it", "giulia", "pietro carlo"),
         **_voices("ko", "유나", "준서"),
         **_voices("hi", "ऋतिका"),
-        **dict.fromkeys(["长乐", "白芷"], Traits(language="zh")),
+        **dict.fromkeys(["长乐", "白芷"], VoiceTraits(language="zh")),
     },
 )
 
 _MAYA1 = SpeechStyle(
-    opening=_ORPHEUS.opening,
+    prefix=_ORPHEUS.prefix,
     label='<description="{}">',
-    closing=_ORPHEUS.closing,
+    suffix=_ORPHEUS.suffix,
     sampling=pb.Sampling(temperature=0.4, top_p=0.9, repetition_penalty=1.1),
-    diction=Diction(
+    text_rules=TextRules(
         ("en",),
         _tags(
             "angry appalled chuckle cry curious disappointed excited exhale gasp giggle gulp laugh "
@@ -85,11 +90,11 @@ _MAYA1 = SpeechStyle(
 )
 
 _VEENA = SpeechStyle(
-    opening=(START_HUMAN,),
+    prefix=(START_HUMAN,),
     label="<spk_{}>",
-    closing=(END_HUMAN, START_AI, START_SPEECH),
+    suffix=(END_HUMAN, START_AI, START_SPEECH),
     sampling=pb.Sampling(temperature=0.4, top_p=0.9, repetition_penalty=1.05),
-    diction=Diction(("hi", "en"), max_length=120),  # its makers stop at 700 tokens, or 8.5 s
+    text_rules=TextRules(("hi", "en"), max_length=120),  # its makers stop at 700 tokens, or 8.5 s
     default_voices=("kavya", "agastya", "maitri", "vinaya"),
     traits=_voices(None, "kavya maitri", "agastya"),
     has_voice_tokens=True,
@@ -102,16 +107,16 @@ _SVARA_LANGUAGES = (
 )
 _GENDERS: tuple[Gender, ...] = ("female", "male")
 _SVARA_VOICES = {
-    f"{language} ({gender.title()})": Traits(gender, "en" if language == "English" else OTHER)
+    f"{language} ({gender.title()})": VoiceTraits(gender, "en" if language == "English" else OTHER)
     for language in _SVARA_LANGUAGES
     for gender in _GENDERS
 }
 _SVARA = SpeechStyle(
-    opening=(BEGIN_TEXT, START_HUMAN, AUDIO),
+    prefix=(BEGIN_TEXT, START_HUMAN, AUDIO),
     label="{}:",
-    closing=(END_HUMAN, END_TURN, START_AI, START_SPEECH),
+    suffix=(END_HUMAN, END_TURN, START_AI, START_SPEECH),
     sampling=pb.Sampling(temperature=0.75, top_p=0.9, top_k=40, repetition_penalty=1.1),
-    diction=Diction((OTHER,), closing_tags=_tags("happy sad anger fear clear")),
+    text_rules=TextRules((OTHER,), closing_tags=_tags("happy sad anger fear clear")),
     default_voices=tuple(_SVARA_VOICES),
     traits=_SVARA_VOICES,
     # Its makers list these names, but never put them in a prompt.

@@ -1,4 +1,4 @@
-"""Spark-TTS prompts. The router writes every structural token, so the model only fills in codes."""
+"""Spark-TTS's prompts. The router writes every control token, so the model only fills in codes."""
 
 from collections.abc import Iterable
 from typing import get_args
@@ -9,11 +9,11 @@ from tokenwire_router.bicodec.spec import (
     SEMANTIC_CODEBOOK_SIZE,
     TOKENS_PER_SECOND,
 )
-from tokenwire_router.speech.speaker import token_budget, token_ranges
-from tokenwire_router.speech.voices import Attributes, Gender, Level, Voice
+from tokenwire_router.speech.model import token_budget, token_ranges
+from tokenwire_router.speech.voice_store import Gender, Level, Voice, VoiceAttributes
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
-_FAMILY_SIZES = {
+_GROUP_SIZES = {
     "bicodec_semantic": SEMANTIC_CODEBOOK_SIZE,
     "bicodec_global": GLOBAL_CODEBOOK_SIZE,
     "pitch_value": 1001,
@@ -23,7 +23,7 @@ _FAMILY_SIZES = {
     "gender": 2,
 }
 _PARTS = ("content", "style_label", "acoustic_token", "global_token", "semantic_token")
-_MARKS = (
+_CONTROL_TOKENS = (
     "task_tts",
     "task_controllable_tts",
     *(f"{e}_{p}" for e in ("start", "end") for p in _PARTS),
@@ -33,28 +33,35 @@ _MARKS = (
 _MIN_TOKENS = 5
 
 
-class Prompts:
-    """Raises KeyError for a tokenizer that lacks one of Spark's tokens."""
+class SparkPrompts:
+    """Builds the requests for speech and for designing a voice.
+
+    It raises `KeyError` for a tokenizer that lacks one of Spark's tokens.
+    """
 
     def __init__(self, tokenizer: ModelTokenizer, end_token_ids: Iterable[int]) -> None:
         ids = tokenizer.added_token_ids
-        self.families = {
-            family: [ids[f"<|{family}_{n}|>"] for n in range(size)]
-            for family, size in _FAMILY_SIZES.items()
+        self.token_groups = {
+            group: [ids[f"<|{group}_{n}|>"] for n in range(size)]
+            for group, size in _GROUP_SIZES.items()
         }
-        self._marks = {mark: ids[f"<|{mark}|>"] for mark in _MARKS}
+        self._control_ids = {name: ids[f"<|{name}|>"] for name in _CONTROL_TOKENS}
         self._encode_text = tokenizer.encode_text
-        self._speech_ranges = token_ranges([*self.families["bicodec_semantic"], *end_token_ids])
+        self._speech_ranges = token_ranges([*self.token_groups["bicodec_semantic"], *end_token_ids])
 
     def speech_request(self, text: str, voice: Voice) -> pb.GenerateRequest:
+        """The request for the semantic codes of a text, in a voice."""
         if style := voice.style:
-            prompt = self.design_opening(text, style)
+            prompt = self.design_prefix(text, style)
             prompt += self.design_values(style.pitch_value, style.speed_value)
         else:
-            prompt = [self._marks["task_tts"], *self._part("content", self._encode_text(text))]
-            prompt.append(self._marks["start_global_token"])
-        prompt += [self.families["bicodec_global"][code] for code in voice.global_codes]
-        prompt += [self._marks["end_global_token"], self._marks["start_semantic_token"]]
+            prompt = [
+                self._control_ids["task_tts"],
+                *self._part("content", self._encode_text(text)),
+            ]
+            prompt.append(self._control_ids["start_global_token"])
+        prompt += [self.token_groups["bicodec_global"][code] for code in voice.global_codes]
+        prompt += [self._control_ids["end_global_token"], self._control_ids["start_semantic_token"]]
         return pb.GenerateRequest(
             prompt_ids=prompt,
             sampling=_sampling(),
@@ -63,40 +70,40 @@ class Prompts:
             max_tokens=token_budget(text, TOKENS_PER_SECOND),
         )
 
-    def choice_request(self, prompt: list[int], family: str, count: int) -> pb.GenerateRequest:
-        """Has the model go on with `count` tokens of one family."""
-        ranges = token_ranges(self.families[family])
+    def choice_request(self, prompt: list[int], group: str, count: int) -> pb.GenerateRequest:
+        """The request that has the model go on with `count` tokens of one group."""
+        ranges = token_ranges(self.token_groups[group])
         return pb.GenerateRequest(
             prompt_ids=prompt, sampling=_sampling(), allowed_ranges=ranges, max_tokens=count
         )
 
-    def design_opening(self, text: str, attributes: Attributes) -> list[int]:
-        """What comes before a designed voice's pitch value."""
+    def design_prefix(self, text: str, attributes: VoiceAttributes) -> list[int]:
+        """The start of a designed voice's prompt, up to its pitch value."""
         labels = [
-            self.families["gender"][get_args(Gender).index(attributes.gender)],
-            self.families["pitch_label"][get_args(Level).index(attributes.pitch)],
-            self.families["speed_label"][get_args(Level).index(attributes.speed)],
+            self.token_groups["gender"][get_args(Gender).index(attributes.gender)],
+            self.token_groups["pitch_label"][get_args(Level).index(attributes.pitch)],
+            self.token_groups["speed_label"][get_args(Level).index(attributes.speed)],
         ]
         return [
-            self._marks["task_controllable_tts"],
+            self._control_ids["task_controllable_tts"],
             *self._part("content", self._encode_text(text)),
             *self._part("style_label", labels),
-            self._marks["start_acoustic_token"],
+            self._control_ids["start_acoustic_token"],
         ]
 
     def design_values(self, pitch_value: int, speed_value: int) -> list[int]:
-        """What comes between that opening and the global codes."""
+        """The part of that prompt between its prefix and the global codes."""
         return [
-            self.families["pitch_value"][pitch_value],
-            self.families["speed_value"][speed_value],
-            self._marks["end_acoustic_token"],
-            self._marks["start_global_token"],
+            self.token_groups["pitch_value"][pitch_value],
+            self.token_groups["speed_value"][speed_value],
+            self._control_ids["end_acoustic_token"],
+            self._control_ids["start_global_token"],
         ]
 
     def _part(self, name: str, token_ids: list[int]) -> list[int]:
-        return [self._marks[f"start_{name}"], *token_ids, self._marks[f"end_{name}"]]
+        return [self._control_ids[f"start_{name}"], *token_ids, self._control_ids[f"end_{name}"]]
 
 
 def _sampling() -> pb.Sampling:
-    """The checkpoint has no generation config. These are its authors' settings."""
+    """The sampling that Spark's authors use. The checkpoint has no generation config."""
     return pb.Sampling(temperature=0.8, top_k=50, top_p=0.95)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.speech.script.reading import spoken, table
+from tests.speech.preprocess.reading import spoken, table
 
 QUANTITIES = """
     12 cats and 3.14 dogs => twelve cats and three point one four dogs
@@ -134,7 +134,7 @@ def test_text_is_read_as_a_person_would(written, said):
     assert spoken(written) == [said]
 
 
-def test_nothing_is_spelled_out_if_that_is_turned_off():
+def test_nothing_is_verbalized_if_that_is_turned_off():
     text = "Pay $3.50 & see example.com by 5/6."
     assert spoken(text, normalize=False) == [text]
 
@@ -159,7 +159,7 @@ def test_foreign_words_and_names_do_not_change_the_language():
     assert spoken("The word 你好 has 2 parts.") == ["The word 你好 has two parts."]
 
 
-def test_only_the_models_languages_are_spelled_out():
+def test_only_the_models_languages_are_verbalized():
     assert spoken("It is 5. 有5个。", languages=["en"]) == ["It is five.", "有5个。"]
     assert spoken("It is 5.", languages=["de"]) == ["It is 5."]
     assert spoken("42. It is the 5th.", languages=["hi", "en"])[-1].endswith("the fifth.")

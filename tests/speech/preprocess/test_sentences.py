@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.speech.script.reading import split, spoken
-from tokenwire_router.speech.script.sentences import (
+from tests.speech.preprocess.reading import split, spoken
+from tokenwire_router.speech.preprocess.sentences import (
     MAX_SPOKEN_LENGTH,
     SentenceSplitter,
     spoken_length,
@@ -68,8 +68,8 @@ def test_a_short_line_is_a_sentence_and_keeps_or_gains_its_full_stop(written, sa
 def test_a_long_sentence_is_cut_after_a_clause_or_else_a_word():
     clause = "and then " * 20 + "stop,"
     assert spoken(f"{clause} {clause}") == [clause, clause]
-    assert {word for piece in spoken("wordy " * 500) for word in piece.split()} == {"wordy"}
-    assert [len(piece) for piece in spoken("好" * 250)] == [100, 100, 50]
+    assert {word for sentence in spoken("wordy " * 500) for word in sentence.split()} == {"wordy"}
+    assert [len(sentence) for sentence in spoken("好" * 250)] == [100, 100, 50]
 
 
 FRAGMENTS = st.sampled_from(
@@ -83,11 +83,11 @@ FRAGMENTS = st.sampled_from(
 
 @settings(max_examples=300)
 @given(st.lists(FRAGMENTS, max_size=60).map("".join), st.integers(1, 20))
-def test_pieces_are_bounded_lose_nothing_and_do_not_depend_on_arrival(text, size):
-    pieces = split(text)
-    assert "".join(pieces) == text
-    assert all(spoken_length(piece) <= MAX_SPOKEN_LENGTH for piece in pieces)
-    assert split(*(text[start : start + size] for start in range(0, len(text), size))) == pieces
+def test_sentences_are_bounded_lose_nothing_and_do_not_depend_on_arrival(text, size):
+    sentences = split(text)
+    assert "".join(sentences) == text
+    assert all(spoken_length(sentence) <= MAX_SPOKEN_LENGTH for sentence in sentences)
+    assert split(*(text[start : start + size] for start in range(0, len(text), size))) == sentences
 
 
 @pytest.mark.parametrize(

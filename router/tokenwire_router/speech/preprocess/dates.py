@@ -1,10 +1,15 @@
-"""English dates, years and times of day."""
+"""Verbalizes English dates, years and times of day."""
 
 import re
 
-from tokenwire_router.speech.script.identifiers import COUNTED
-from tokenwire_router.speech.script.numerals import in_words, set_apart
-from tokenwire_router.speech.script.rules import Match, Rules, any_of
+from tokenwire_router.speech.preprocess.identifiers import COUNTED
+from tokenwire_router.speech.preprocess.rewrites import (
+    Match,
+    Rewrites,
+    any_of,
+    number_words,
+    pad_with_spaces,
+)
 
 _MONTHS = (
     "January", "February", "March", "April", "May", "June", "July", "August", "September",
@@ -39,6 +44,7 @@ _BEFORE_A_QUANTITY = re.compile(
 
 
 def ordinal(number: str | int) -> str:
+    """A number with its suffix, such as "21st"."""
     value = int(number)
     return (
         f"{value}{'th' if 10 < value < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(value % 10, 'th')}"
@@ -67,6 +73,7 @@ def _decade(match: Match) -> str:
 
 
 def _year_or_quantity(match: Match) -> str:
+    """Reads four digits as a year, or groups them as a quantity, by the words around them."""
     number = int(match[0])
     is_counting = re.match(COUNTED, match.string[match.end() :])
     before = match.string[: match.start()]
@@ -76,16 +83,16 @@ def _year_or_quantity(match: Match) -> str:
         is_year = number >= 1500 and not (is_counting or _BEFORE_A_QUANTITY.search(before))
     if not (is_year and 1000 < number < 2100 and number != 1024):
         return f"{number:,}"
-    return set_apart(in_words(match[0], "en").replace("zero", "oh"), match)
+    return pad_with_spaces(number_words(match[0], "en").replace("zero", "oh"), match)
 
 
 def _clock(match: Match) -> str:
-    """The full stop of "a.m." may be the sentence's too."""
+    """Writes a time of day with AM or PM. A full stop that also ends the sentence is kept."""
     is_last = match[0].endswith(".") and not match.string[match.end() :].strip("\"”') ")
     return f"{match[1].replace('.', ':').removesuffix(':00')} {match[2].upper()}M{'.' * is_last}"
 
 
-spell_dates = Rules(
+verbalize_dates = Rewrites(
     (
         rf"(?<![\w/.])(1[3-9]|2\d|3[01])([/.]){_MONTH_NUMBER}\2([12]\d{{3}})\b(?![/.]\d)",
         lambda m: f"{m[1]} {_MONTHS[int(m[3]) - 1]} {m[4]}",
@@ -120,4 +127,6 @@ spell_dates = Rules(
     (r"(?<![\d:])(1[3-9]|2[0-4]):00(?!:?\d)", r"\1 hundred"),
     (r"(?<![\d:])00:00(?!:?\d)", "midnight"),
 )
-spell_years = Rules((r"(?<![\d.,:/])[1-9]\d{3}(?![.,:/]?\d|st|nd|rd|th|p\b)", _year_or_quantity))
+verbalize_years = Rewrites(
+    (r"(?<![\d.,:/])[1-9]\d{3}(?![.,:/]?\d|st|nd|rd|th|p\b)", _year_or_quantity)
+)

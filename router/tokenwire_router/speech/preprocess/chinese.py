@@ -1,8 +1,7 @@
-"""Chinese numbers in words. The rules restate what wetext misreads, and it does the rest."""
+"""Verbalizes Chinese numbers. The rules rewrite what wetext misreads, and it does the rest."""
 
-from tokenwire_router.speech.script.boundaries import HAN
-from tokenwire_router.speech.script.numerals import in_words
-from tokenwire_router.speech.script.rules import Match, Rules, any_of
+from tokenwire_router.speech.preprocess.boundaries import HAN
+from tokenwire_router.speech.preprocess.rewrites import Match, Rewrites, any_of, number_words
 
 _DIGITS = str.maketrans("0123456789", "零一二三四五六七八九")
 _NUMBER = r"\d+(?:\.\d+)?"
@@ -49,21 +48,22 @@ def _phone_number(match: Match) -> str:
 
 def _version(match: Match) -> str:
     parts = match[0].split(".")
-    return "点".join(in_words(n, "zh") if len(n) == 2 else n.translate(_DIGITS) for n in parts)
+    return "点".join(number_words(n, "zh") if len(n) == 2 else n.translate(_DIGITS) for n in parts)
 
 
 def _price(match: Match) -> str:
+    """Reads a price as it is spoken, in 块, 毛 and 分."""
     cents = match["cents"].ljust(2, "0").translate(_DIGITS)
     yuan, jiao, fen = int(match["yuan"]), cents[0], cents[1]
     if jiao == fen == "零":
         return f"{yuan}元"
-    whole = f"{'两' if yuan == 2 else in_words(f'{yuan}元', 'zh')[:-1]}块" if yuan else ""
+    whole = f"{'两' if yuan == 2 else number_words(f'{yuan}元', 'zh')[:-1]}块" if yuan else ""
     if jiao == "零":
         return f"{whole}{'零' * bool(yuan)}{fen}分"
     return f"{whole}{jiao}" if yuan and fen == "零" else f"{whole}{jiao}毛{fen.strip('零')}"
 
 
-spell_chinese = Rules(
+verbalize_chinese = Rewrites(
     (r"\s+", " "),
     (rf"(?<=\d) (?={HAN}|[%℃°])|(?<={HAN}) (?=[-$¥￥]?\d)", ""),
     (r"(?<=\d),(?=\d{3}(?!\d))", ""),
@@ -102,6 +102,6 @@ spell_chinese = Rules(
     # What follows a number decides how it is read: 2024年, 2个.
     (
         rf"(?:(?:(?<![A-Za-z])[-+]|[$€£¥￥])?\d+(?:[-.,:/~]\d+)*(?:%|℃|°C|[a-z/]+|{HAN}{{1,2}})?)+",
-        lambda span: in_words(span[0], "zh"),
+        lambda span: number_words(span[0], "zh"),
     ),
 )

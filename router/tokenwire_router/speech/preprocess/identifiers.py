@@ -1,9 +1,9 @@
-"""English numbers that name a thing and count nothing, which are read a character at a time."""
+"""Verbalizes English codes, telephone numbers and IDs, which are read a character at a time."""
 
 import re
 
-from tokenwire_router.speech.script.measures import UNIT
-from tokenwire_router.speech.script.rules import Match, Rules
+from tokenwire_router.speech.preprocess.measures import UNIT
+from tokenwire_router.speech.preprocess.rewrites import Match, Rewrites
 
 # What makes the number before it a quantity: a unit, or a noun in the plural.
 COUNTED = (
@@ -28,7 +28,8 @@ _STATE = (
 )
 
 
-def _characters(text: str) -> str:
+def _name_characters(text: str) -> str:
+    """Names each letter and digit, with a comma between groups."""
     groups = (
         " ".join(_DIGIT_NAMES[int(c)] if c.isdigit() else c.upper() for c in group)
         for group in re.findall(r"[A-Za-z\d]+", text)
@@ -36,35 +37,44 @@ def _characters(text: str) -> str:
     return "plus " * text.startswith("+") + ", ".join(groups)
 
 
-def _whole(match: Match) -> str:
-    return _characters(match[0])
+def _by_character(match: Match) -> str:
+    return _name_characters(match[0])
 
 
 def _after_label(match: Match) -> str:
-    return match[1] + _characters(match[2])
+    return match[1] + _name_characters(match[2])
 
 
-spell_identifiers = Rules(
+verbalize_identifiers = Rewrites(
     (r"\b([Ee])xt\.? ?(?=\d)", r"\1xtension "),
     (r"\b40([13]) ?(?:\(([kb])\)|([kK])\b)", lambda m: f"four oh {m[1]} {m[2] or m[3]}"),
-    (rf"{_START}\+\d{{1,3}}(?:[ .-]?\(\d{{1,4}}\) ?\d+)?(?:[ .-]\d{{2,8}}){{2,}}{_END}", _whole),
-    (rf"{_START}(?:\+?1[ .-])?(?:\(\d{{3}}\) ?|\d{{3}}[.-])\d{{3}}[.-]\d{{4}}{_END}", _whole),
-    (rf"{_START}\d{{3,5}}(?: \d{{3,4}}){{2,}}(?<! 000){_END}", _whole),
-    (rf"{_START}(?!\d\d0-[1-9]\d\d0)\d{{3}}-\d{{4}}{_END}(?!{COUNTED})", _whole),
-    (rf"{_START}(?!\d{{4}}-\d\d?-\d\d?\b|\d\d?-\d\d?-\d{{4}}\b)\d+(?:-\d+){{2,}}{_END}", _whole),
-    (rf"{_START}\+?\d{{10,}}(?<!000){_END}(?!{COUNTED})", _whole),
+    (
+        rf"{_START}\+\d{{1,3}}(?:[ .-]?\(\d{{1,4}}\) ?\d+)?(?:[ .-]\d{{2,8}}){{2,}}{_END}",
+        _by_character,
+    ),
+    (
+        rf"{_START}(?:\+?1[ .-])?(?:\(\d{{3}}\) ?|\d{{3}}[.-])\d{{3}}[.-]\d{{4}}{_END}",
+        _by_character,
+    ),
+    (rf"{_START}\d{{3,5}}(?: \d{{3,4}}){{2,}}(?<! 000){_END}", _by_character),
+    (rf"{_START}(?!\d\d0-[1-9]\d\d0)\d{{3}}-\d{{4}}{_END}(?!{COUNTED})", _by_character),
+    (
+        rf"{_START}(?!\d{{4}}-\d\d?-\d\d?\b|\d\d?-\d\d?-\d{{4}}\b)\d+(?:-\d+){{2,}}{_END}",
+        _by_character,
+    ),
+    (rf"{_START}\+?\d{{10,}}(?<!000){_END}(?!{COUNTED})", _by_character),
     (
         rf"(\b{_LABEL}(?:(?: for(?: \w+){{1,3}})? (?:is|was))?:? #?)"
         rf"(\d{{3,}}(?:[ -]\d{{3,}})*){_END}(?!{COUNTED})",
         _after_label,
     ),
-    (rf"{_START}\d{{4,8}}(?= is your\b)", _whole),
+    (rf"{_START}\d{{4,8}}(?= is your\b)", _by_character),
     (rf"(\b(?:{_STATE}) )(\d{{5}}(?:-\d{{4}})?){_END}(?!{COUNTED})", _after_label),
     (r"(?:\b([Nn]umber) )?#(?=\d)", lambda m: f"{m[1] or 'number'} "),
     (rf"(\bnumber )(\d{{4,}}){_END}", _after_label),
-    (rf"{_START}0\d+{_END}", _whole),
+    (rf"{_START}0\d+{_END}", _by_character),
     # AB12CD and 3f9a2c1, but not B2B, MP3 or 1080p.
-    (r"\b(?=[A-Z\d]{5,}\b)(?!\d+X\d+\b)\w*(?:[A-Z]\d+[A-Z]|\d[A-Z]+\d)\w*", _whole),
-    (r"\b(?=[a-f\d]{7,}\b)\w*(?:[a-f]\d+[a-f]|\d[a-f]+\d)\w*", _whole),
-    (r"\b([A-Z]{2,}-?)(\d{5,})\b", lambda m: f"{m[1].rstrip('-')} {_characters(m[2])}"),
+    (r"\b(?=[A-Z\d]{5,}\b)(?!\d+X\d+\b)\w*(?:[A-Z]\d+[A-Z]|\d[A-Z]+\d)\w*", _by_character),
+    (r"\b(?=[a-f\d]{7,}\b)\w*(?:[a-f]\d+[a-f]|\d[a-f]+\d)\w*", _by_character),
+    (r"\b([A-Z]{2,}-?)(\d{5,})\b", lambda m: f"{m[1].rstrip('-')} {_name_characters(m[2])}"),
 )

@@ -1,23 +1,28 @@
-"""English numbers and signs in words.
+"""Verbalizes English numbers and signs.
 
-The rules restate what wetext misreads, mostly because it cannot see the neighbours of a number. It
+The rules rewrite what wetext misreads, mostly because it cannot see the neighbours of a number. It
 does the rest. A form that no rule is sure of keeps its signs as they were written.
 """
 
 import re
 import unicodedata
 
-from tokenwire_router.speech.script.dates import ordinal, spell_dates, spell_years
-from tokenwire_router.speech.script.identifiers import COUNTED, spell_identifiers
-from tokenwire_router.speech.script.measures import (
+from tokenwire_router.speech.preprocess.dates import ordinal, verbalize_dates, verbalize_years
+from tokenwire_router.speech.preprocess.identifiers import COUNTED, verbalize_identifiers
+from tokenwire_router.speech.preprocess.measures import (
     AMOUNT,
     CURRENCY,
     UNIT,
     WETEXT_UNIT,
-    spell_measures,
+    verbalize_measures,
 )
-from tokenwire_router.speech.script.numerals import in_words, set_apart
-from tokenwire_router.speech.script.rules import Match, Rules, any_of
+from tokenwire_router.speech.preprocess.rewrites import (
+    Match,
+    Rewrites,
+    any_of,
+    number_words,
+    pad_with_spaces,
+)
 
 _OPERATORS = {
     "+": "plus", "−": "minus", "×": "times", "÷": "divided by", "±": "plus or minus",
@@ -44,20 +49,23 @@ def _roman(numeral: str) -> int:
 
 
 def _monarch(match: Match) -> str:
-    return f"{match[1]} the {in_words(ordinal(_roman(match[2])), 'en').title()}"
+    return f"{match[1]} the {number_words(ordinal(_roman(match[2])), 'en').title()}"
 
 
 def _unit(sign: str | None, *, is_plural: bool) -> str:
-    """The name of the unit after a fraction, which no later rule would see a number before."""
-    words = _spell_numbers(spell_measures(f"{1 + is_plural} {(sign or '').strip()}")).split()
+    """Names the unit after a fraction. No later rule would, since the digits are gone by then."""
+    words = _verbalize_numbers(
+        verbalize_measures(f"{1 + is_plural} {(sign or '').strip()}")
+    ).split()
     return "".join(f" {word}" for word in words[1:])
 
 
-def _slashed(match: Match) -> str:
+def _slash_with_unit(match: Match) -> str:
     return _ratio(match) + _unit(match[3], is_plural=float(match[1]) > int(match[2]))
 
 
 def _ratio(match: Match) -> str:
+    """Reads a/b as an idiom such as 24/7, a score, a fraction, or else with "slash"."""
     top, bottom = float(match[1]), int(match[2])
     if (top, bottom) in ((24, 7), (9, 11), (20, 20)) or (top + bottom == 100 and top >= 10):
         return f"{match[1]} {match[2]}"
@@ -67,12 +75,14 @@ def _ratio(match: Match) -> str:
     if is_score and top <= bottom and not re.match(" of ", match.string[match.end() :]):
         return f"{match[1]} out of {match[2]}"
     if top < bottom and top.is_integer() and bottom in (*range(2, 11), 12, 16, 32, 64, 100, 1000):
-        return in_words(f"{int(top)}/{bottom}", "en")
+        return number_words(f"{int(top)}/{bottom}", "en")
     return f"{match[1]} slash {match[2]}"
 
 
 def _mixed_number(match: Match) -> str:
-    fraction = re.sub(r"^one (?=(e)?)", lambda m: "an " if m[1] else "a ", in_words(match[2], "en"))
+    fraction = re.sub(
+        r"^one (?=(e)?)", lambda m: "an " if m[1] else "a ", number_words(match[2], "en")
+    )
     return f"{match[1]} and {fraction}{_unit(match[3], is_plural=True)}"
 
 
@@ -81,15 +91,16 @@ def _power_of_ten(match: Match) -> str:
     return f"{factor}ten to the {'minus ' * (match[2] == '-')}{match[3]}"
 
 
-def _spell(span: Match) -> str:
-    words = in_words(span[0], "en")
+def _verbalize(span: Match) -> str:
+    """Has wetext read a number, and corrects its bare "thousand" and its "oh" in decimals."""
+    words = number_words(span[0], "en")
     words = re.sub(r"^((?:minus |negative )?)(?=thousand|hundred)", r"\1one ", words)
     if "." in span[0]:
         words = re.sub(r"\boh\b", "zero", words)
-    return set_apart(words, span)
+    return pad_with_spaces(words, span)
 
 
-_regroup = Rules(
+_normalize_separators = Rewrites(
     (r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)", ","),
     (r"\s+", " "),
     (r"(?<![\d.,-])(?<!\d )[1-9]\d{0,2}(?: \d{3})* 000\b(?! \d)", lambda m: m[0].replace(" ", ",")),
@@ -101,7 +112,7 @@ _regroup = Rules(
     (r"(?<=\d)(?=[¼½¾⅐-⅞])", " "),
     (r"[¼½¾⅐-⅞]", lambda m: unicodedata.normalize("NFKC", m[0]).replace("⁄", "/")),
 )
-_spell_signs = Rules(
+_verbalize_signs = Rewrites(
     (rf"\b((?:{_NUMBERED}) )({_ROMAN})", lambda m: f"{m[1]}{_roman(m[2])}"),
     (rf"\b({_MONARCH}) (?![IVXL]\b(?![,;]|\.$| was\b))({_ROMAN})", _monarch),
     (
@@ -129,10 +140,10 @@ _spell_signs = Rules(
         lambda m: f" {_OPERATORS[m[0].strip()]} ",
     ),
 )
-_spell_ranges = Rules(
+_verbalize_ranges = Rewrites(
     (rf"({CURRENCY})({AMOUNT})[-–]({AMOUNT})", r"\2 to \1\3"),
     (rf"(?<![\w.])(\d+)[ -]([1-7]/(?:[2-8]|16))\b(?!/)( ?{UNIT})?", _mixed_number),
-    (rf"(?<![\w./])(\d+(?:\.\d+)?)/(\d+)\b(?![/.]\d)( ?{UNIT})?", _slashed),
+    (rf"(?<![\w./])(\d+(?:\.\d+)?)/(\d+)\b(?![/.]\d)( ?{UNIT})?", _slash_with_unit),
     (r"(?<=\d)/(?=\d)", " slash "),
     (
         rf"(?<![\w.-])((?:{CURRENCY})?\d[\d.,:]*(?: ?{UNIT}| [AP]M| hundred|[kKMB]|st|nd|rd|th)?)"
@@ -143,22 +154,26 @@ _spell_ranges = Rules(
     (r"(\b(?:[Vv]ersion |Python |v)\d+)\.([1-9]\d)\b(?!\.\d)", r"\1 point \2"),
     (r"(?<![\d.])\d+(?:\.\d+){2,}", lambda m: m[0].replace(".", " dot ")),
 )
-_spell_numbers = Rules(
+_verbalize_numbers = Rewrites(
     (r"(?<=\d),(?!\d{3}(?!\d))(?=\d)", ", "),
-    (rf"(?:(?<![\w).-])[-.])?\d+(?:[-.,:]\d+)*(?: ?{WETEXT_UNIT}|(?:st|nd|rd|th|x)\b)?", _spell),
+    (
+        rf"(?:(?<![\w).-])[-.])?\d+(?:[-.,:]\d+)*(?: ?{WETEXT_UNIT}|(?:st|nd|rd|th|x)\b)?",
+        _verbalize,
+    ),
 )
 
 
-def spell_english(text: str) -> str:
+def verbalize_english(text: str) -> str:
+    """Puts a text's numbers and signs in words. Each step relies on those before it."""
     for step in (
-        _regroup,
-        spell_dates,
-        spell_identifiers,
-        _spell_signs,
-        _spell_ranges,
-        spell_measures,
-        spell_years,
-        _spell_numbers,
+        _normalize_separators,
+        verbalize_dates,
+        verbalize_identifiers,
+        _verbalize_signs,
+        _verbalize_ranges,
+        verbalize_measures,
+        verbalize_years,
+        _verbalize_numbers,
     ):
         text = step(text)
     return text

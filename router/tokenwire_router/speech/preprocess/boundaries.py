@@ -1,7 +1,7 @@
-"""Whether a full stop, a line break or a tag ends a sentence.
+"""Decides whether a full stop, a line break or a tag ends a sentence.
 
-Each verdict reads only as much of what follows as it needs. So a sentence is released as soon as
-that much has arrived, and later text cannot change the verdict.
+Each decision reads only as much of what follows as it needs. So a sentence is released as soon as
+that much has arrived, and later text cannot change the decision.
 """
 
 import re
@@ -17,7 +17,7 @@ PAUSE_TAG = r"""(?<!`)<break(?a: \w+=["']?\w+(?:[.-]\w+)*["']?)* ?/?>"""
 _CLOSER = r"""["'”’»)\]）】」』》*_`~]"""
 _STOP = "[.!?…।॥؟]"
 # A run of stops is tried only whole, or a row of dots would cost its square.
-CANDIDATE = re.compile(
+POSSIBLE_BOUNDARY = re.compile(
     rf"[。！？]+{_CLOSER}*"
     rf"|(?<!{_STOP}){_STOP}++(?:{_CLOSER}|\[\d+\]|</(?:a|b|i|em|strong|span)>)*(?=\s|{HAN})"
     rf"|\n|{BLOCK_END_TAG}|{PAUSE_TAG}"
@@ -35,7 +35,7 @@ _WHOLE_LINE = re.compile(r"[ \t>]*(?:#{1,6} |\||```|~~~|---|===)")
 _OPEN_ENDED = re.compile(r"(?:[,，、]|\b(?:an?|the|of|to|and|or|in|on|for|with|by))\s*$")
 _QUOTE_MARKS = re.compile(r"^[ \t]*>[ \t>]*")
 
-_SPEAKER = re.compile(
+_ATTRIBUTION = re.compile(
     r"\s+(?:[A-Z][\w.'’]* ){1,2}(?:said|says|asked|asks|cried|replied|shouted|whispered|answered"
     rf"|exclaimed|called|muttered|demanded|yelled|added|wondered)\b|{HAN}{{1,6}}[说问道答喊]。"
 )
@@ -59,22 +59,25 @@ _SENTENCE_OPENER = re.compile(
 )
 
 
-def is_boundary(line: str, mark: str, after: str, *, is_all: bool) -> bool | None:
-    """`line` leads up to the mark. None means that more must arrive, unless `after` `is_all`."""
+def is_boundary(line: str, mark: str, after: str, *, is_complete: bool) -> bool | None:
+    """Whether `mark` ends a sentence, or None if more text must arrive to tell.
+
+    `line` leads up to the mark. If `after` `is_complete`, there is always an answer.
+    """
     if mark[0] == "<":
         return True
     found = _LAST_WORD.search(line) if mark == "." else None
     word = found[0] if found else ""
-    if needed := _what_settles(word, mark).match(after):
+    if needed := _lookahead_needed(word, mark).match(after):
         after = needed[0]
-    elif not is_all:
+    elif not is_complete:
         return None
 
     if mark == "\n":
         return _ends_line(line, after)
     if mark == ".." and not line.strip():  # a directive of reStructuredText
         return False
-    if _ends_quotation(mark) and _SPEAKER.match(after):  # "Why?" Tom asked.
+    if _ends_quotation(mark) and _ATTRIBUTION.match(after):  # "Why?" Tom asked.
         return False
     if mark[0] in "。！？":
         return True
@@ -90,7 +93,8 @@ def is_boundary(line: str, mark: str, after: str, *, is_all: bool) -> bool | Non
     return not (word and upcoming.islower())
 
 
-def _what_settles(word: str, mark: str) -> re.Pattern[str]:
+def _lookahead_needed(word: str, mark: str) -> re.Pattern[str]:
+    """A pattern for as much of the following text as it takes to decide on this mark."""
     if mark == "\n":
         return _NEXT_LINE_START
     if mark[0] in "。！？":
@@ -105,7 +109,7 @@ def _ends_quotation(mark: str) -> bool:
 
 
 def _ends_line(line: str, after: str) -> bool:
-    """A line break may only wrap a paragraph, a list item or a quotation."""
+    """Whether a line break ends a sentence, and does not merely wrap a paragraph or an item."""
     if _QUOTE_MARKS.match(line):
         after = _QUOTE_MARKS.sub("", after)
     if not after.partition("\n")[0].strip() or BLOCK_MARK.match(after) or _WHOLE_LINE.match(line):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.speech.script.reading import script, spoken
+from tests.speech.preprocess.reading import segments_of, spoken
 
 LONG = "x1y2" * 200
 
@@ -108,7 +108,7 @@ def test_the_models_own_tags_pass_through():
     ],
 )
 def test_paragraphs_headings_and_break_tags_get_a_pause(written, pauses_s):
-    assert [line.pause_s for line in script(written)] == pauses_s
+    assert [segment.pause_s for segment in segments_of(written)] == pauses_s
 
 
 @settings(max_examples=200)

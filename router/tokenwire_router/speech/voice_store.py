@@ -27,47 +27,54 @@ _NAME = re.compile(r'(?![. ])[^/\\:*?"<>|]{1,60}(?<! )')
 _MAX_FILE_BYTES = 64 << 10
 
 
-class Attributes(msgspec.Struct, frozen=True):
+class VoiceAttributes(msgspec.Struct, frozen=True):
+    """What a client can ask of a designed voice."""
+
     gender: Gender
     pitch: Level = "moderate"
     speed: Level = "moderate"
 
 
-class Style(Attributes, frozen=True, kw_only=True):
-    """The attributes that a voice was asked to have, and the finer values that the model chose."""
+class VoiceStyle(VoiceAttributes, frozen=True, kw_only=True):
+    """The attributes of a designed voice, with the finer values that the model chose for them."""
 
     pitch_value: Annotated[int, msgspec.Meta(ge=0, le=1000)]
     speed_value: Annotated[int, msgspec.Meta(ge=0, le=10)]
 
 
 class Voice(msgspec.Struct, kw_only=True):
+    """The contents of a voice file. `codec` is the fingerprint of the codec that it is for."""
+
     version: int = FORMAT_VERSION
     created_at: int = 0
     codec: str
     global_codes: GlobalCodes
-    style: Style | None = None
+    style: VoiceStyle | None = None
 
 
-# OpenAI's names, which every model has. A place here decides the voice: add new ones at the end.
+# OpenAI's names, which every model has. A name's index seeds its voice, so add new ones last.
 BUILT_IN_VOICES = {
-    "alloy": Attributes("female"),
-    "ash": Attributes("male"),
-    "ballad": Attributes("male", "high"),
-    "cedar": Attributes("male", "low"),
-    "coral": Attributes("female", "high"),
-    "echo": Attributes("male"),
-    "fable": Attributes("male", "high", "high"),
-    "marin": Attributes("female"),
-    "nova": Attributes("female", "high", "high"),
-    "onyx": Attributes("male", "very_low", "low"),
-    "sage": Attributes("female", "moderate", "low"),
-    "shimmer": Attributes("female", "low"),
-    "verse": Attributes("male", "moderate", "high"),
+    "alloy": VoiceAttributes("female"),
+    "ash": VoiceAttributes("male"),
+    "ballad": VoiceAttributes("male", "high"),
+    "cedar": VoiceAttributes("male", "low"),
+    "coral": VoiceAttributes("female", "high"),
+    "echo": VoiceAttributes("male"),
+    "fable": VoiceAttributes("male", "high", "high"),
+    "marin": VoiceAttributes("female"),
+    "nova": VoiceAttributes("female", "high", "high"),
+    "onyx": VoiceAttributes("male", "very_low", "low"),
+    "sage": VoiceAttributes("female", "moderate", "low"),
+    "shimmer": VoiceAttributes("female", "low"),
+    "verse": VoiceAttributes("male", "moderate", "high"),
 }
 
 
 class VoiceStore:
-    """Nothing is cached, so routers that share the folder always agree. Every method blocks."""
+    """Reads and writes the voice files in one folder.
+
+    Nothing is cached, so routers that share the folder always agree. Every method blocks.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -82,12 +89,16 @@ class VoiceStore:
             return self._path(name).exists()
 
     def load(self, name: str, codecs: Collection[str] = ()) -> Voice | None:
-        """Raises if the file is damaged, or if there are `codecs` and the voice is for none."""
+        """Reads a voice, or gives None if it has no file.
+
+        It raises if the file is damaged, or if there are `codecs` and the voice is for none of
+        them.
+        """
         try:
             with self._path(name).open("rb") as file:
                 fields = json.loads(file.read(_MAX_FILE_BYTES))  # takes a BOM and UTF-16 too
             if isinstance(fields, dict):
-                check_origin(name, fields.get("version"), fields.get("codec"), codecs)
+                check_compatible(name, fields.get("version"), fields.get("codec"), codecs)
             return msgspec.convert(fields, Voice)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -99,7 +110,7 @@ class VoiceStore:
             raise Failure(Kind.INTERNAL, message) from error
 
     def add(self, name: str, voice: Voice) -> bool:
-        """False if the name is taken. A reader sees either no file or all of it."""
+        """Writes a new voice's file atomically, or gives False if the name is taken."""
         path, draft = self._path(name), self._folder / f".{secrets.token_hex(8)}.tmp"
         with _reporting_folder_errors():
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -116,6 +127,7 @@ class VoiceStore:
         return True
 
     def delete(self, name: str) -> bool:
+        """Deletes a voice's file, or gives False if it has none."""
         with _reporting_folder_errors():
             try:
                 self._path(name).unlink()
@@ -134,7 +146,8 @@ class VoiceStore:
         return self._folder / f"{name}.json"
 
 
-def check_origin(name: str, version: object, codec: object, codecs: Collection[str]) -> None:
+def check_compatible(name: str, version: object, codec: object, codecs: Collection[str]) -> None:
+    """Refuses a voice in another format version, or for a codec that is not among `codecs`."""
     if version not in (None, FORMAT_VERSION):
         raise _unusable(name, f"is not in format version {FORMAT_VERSION}, which this router reads")
     if codecs and codec not in (None, *codecs):

@@ -12,28 +12,30 @@ from tokenwire_router.runtime.offload import offload
 from tokenwire_router.speech.audio.recording import RecordingError, read_recording
 from tokenwire_router.speech.codec import Codec
 from tokenwire_router.speech.spark.design import design_voice
-from tokenwire_router.speech.spark.prompts import Prompts
-from tokenwire_router.speech.voices import (
+from tokenwire_router.speech.spark.prompts import SparkPrompts
+from tokenwire_router.speech.voice_store import (
     BUILT_IN_VOICES,
-    Attributes,
-    Style,
     Voice,
+    VoiceAttributes,
     VoiceStore,
+    VoiceStyle,
     no_such_voice,
 )
 
 _SEEDS_PER_VOICE = 100
 
 
-class SparkVoices:
-    def __init__(self, prompts: Prompts, codec: Codec, store: VoiceStore) -> None:
+class SparkVoiceMaker:
+    """Spark-TTS's `VoiceMaker`, which also looks up the stored voices for its codec."""
+
+    def __init__(self, prompts: SparkPrompts, codec: Codec, store: VoiceStore) -> None:
         self._prompts = prompts
         self._codec = codec
         self._store = store
         self._creating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def find(self, name: str) -> Voice | None:
-        """None stands for a built-in voice that is yet to be created."""
+        """Loads a stored voice, or raises. None means a built-in one that is not made yet."""
         voice = await asyncio.to_thread(self._store.load, name, [self._codec.fingerprint])
         if not voice and name not in BUILT_IN_VOICES:
             raise no_such_voice(name)
@@ -49,7 +51,7 @@ class SparkVoices:
                     break
             return voice
 
-    async def design(self, permit: Permit, attributes: Attributes, seed: int | None) -> Voice:
+    async def design(self, permit: Permit, attributes: VoiceAttributes, seed: int | None) -> Voice:
         return self.from_codes(*await design_voice(permit, self._prompts, attributes, seed))
 
     async def clone(self, sample: bytes) -> Voice:
@@ -62,6 +64,6 @@ class SparkVoices:
             raise bad_request(str(error), "audio_sample") from None
         return self.from_codes(await self._codec.clone(samples))
 
-    def from_codes(self, global_codes: list[int], style: Style | None = None) -> Voice:
+    def from_codes(self, global_codes: list[int], style: VoiceStyle | None = None) -> Voice:
         codec, now = self._codec.fingerprint, int(time.time())
         return Voice(created_at=now, codec=codec, global_codes=global_codes, style=style)

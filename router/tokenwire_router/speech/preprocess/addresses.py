@@ -1,8 +1,8 @@
-"""Puts web, mail and network addresses in words."""
+"""Verbalizes web, mail and network addresses."""
 
 import re
 
-from tokenwire_router.speech.script.rules import Match
+from tokenwire_router.speech.preprocess.rewrites import Match
 
 _MARKS = {
     "en": {
@@ -18,12 +18,14 @@ _MARKS = {
 }
 _MAX_PATH = 40  # nobody reads out a longer one
 
-_ENDINGS = "com|org|net|edu|gov|io|ai|dev|app|co|uk|cn|py|js|ts|md|txt|json|ya?ml|toml|html|pdf|csv"
+_SUFFIXES = (
+    "com|org|net|edu|gov|io|ai|dev|app|co|uk|cn|py|js|ts|md|txt|json|ya?ml|toml|html|pdf|csv"
+)
 _ADDRESS = re.compile(
     rf"""(?<![\w.@-])(?:
         (?:mailto:)?(?P<mail>[\w.+-]+@[\w-]+(?:\.[\w-]+)+)
       | (?:(?:[a-z+]+://(?:www\.)?|www\.)(?P<named>[\w-]+(?:\.[\w-]+)*)
-          | (?P<bare>(?:[\w-]+\.)+(?:{_ENDINGS})\b(?!\.\w)|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d)
+          | (?P<bare>(?:[\w-]+\.)+(?:{_SUFFIXES})\b(?!\.\w)|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d)
               | localhost(?=:\d)))
         (?P<port>:\d{{2,5}}\b)?(?P<rest>[/?\#](?:[!#-&*-;=?-~]*[\w/=])|/)?
     )""",
@@ -31,11 +33,14 @@ _ADDRESS = re.compile(
 )
 
 
-def spell_addresses(text: str, language: str) -> str:
-    """The scheme, the query and a long path are left out. Digits are left for later."""
+def verbalize_addresses(text: str, language: str) -> str:
+    """Puts each address in words, without its scheme, its query or a long path.
+
+    Digits are left for the language's own rules.
+    """
     marks = _MARKS[language]
 
-    def spell(address: Match) -> str:
+    def verbalize(address: Match) -> str:
         path = re.split(r"[?#]", address["rest"] or "")[0].rstrip("/")
         path = path if len(path) <= _MAX_PATH and re.fullmatch(r"[\w./@+-]*", path) else ""
         port = address["port"] or ""
@@ -48,4 +53,4 @@ def spell_addresses(text: str, language: str) -> str:
             whole = re.sub(r"(?<=\d)(?=\d)", " ", whole)
         return re.sub(r"[^A-Za-z\d ]", lambda mark: f" {marks[mark[0]]} ", whole)
 
-    return _ADDRESS.sub(spell, text)
+    return _ADDRESS.sub(verbalize, text)

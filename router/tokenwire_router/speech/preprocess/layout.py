@@ -1,15 +1,15 @@
-"""Follows a document's lines from piece to piece: what is left out, and where speech pauses."""
+"""Follows a document's block structure, to find what is left out and where speech pauses."""
 
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-from tokenwire_router.speech.script.boundaries import BLOCK_END_TAG, BLOCK_MARK, PAUSE_TAG
+from tokenwire_router.speech.preprocess.boundaries import BLOCK_END_TAG, BLOCK_MARK, PAUSE_TAG
 
 PARAGRAPH_PAUSE_S = 0.7
 HEADING_PAUSE_S = 1.0
 
-_STRENGTHS_S = {"none": 0, "x-weak": 0.1, "weak": 0.25, "strong": 0.7, "x-strong": 1.0}
+_BREAK_STRENGTHS_S = {"none": 0, "x-weak": 0.1, "weak": 0.25, "strong": 0.7, "x-strong": 1.0}
 _PLAIN_BREAK_S = 0.5
 
 _LINE = re.compile(rf"(?!\Z)(.*?)(\n|{BLOCK_END_TAG}|{PAUSE_TAG}|\Z)")
@@ -28,7 +28,7 @@ _INDENTED_CODE = re.compile(
 )
 _FENCE = re.compile(r"[\s>]*(?:(?:[-*+]|\d+\.) +)?(`{3,4}(?=[^`]*$)|~~~(?!~))(.*)")
 _HIDDEN_ELEMENT = re.compile(r"\s*<(?:(script|style|pre|head|svg)(?=[\s>]|$)|!--)")
-# What the end of a line or a piece can cut in two, and where its second half ends.
+# What the end of a line or a sentence can cut in two, and where its second half ends.
 _CUT_OFF = [
     (re.compile(start), re.compile(end))
     for start, end in (
@@ -41,8 +41,8 @@ _ADDRESS_END = re.compile(r"(?=[^!-~])")
 
 
 @dataclass(frozen=True)
-class Prose:
-    """A line, or as much of it as one piece has. Its inline marks are still in it."""
+class ProseLine:
+    """A line to be spoken, or the part of it that one sentence has, with its inline markup."""
 
     text: str
     is_item: bool  # of a list or a table, or a heading
@@ -51,12 +51,17 @@ class Prose:
 
 @dataclass(frozen=True)
 class Pause:
+    """A silence that the layout or a `<break>` tag calls for."""
+
     seconds: float
-    is_asked_for: bool = False  # by a tag, and not by the layout
+    is_explicit: bool = False  # by a tag, and not by the layout
 
 
-class Layout:
-    """One per text. A parser needs the whole document, whereas this is shown a piece at a time."""
+class LayoutParser:
+    """Reads the block structure of one text in Markdown, HTML or reStructuredText.
+
+    A library's parser needs the whole document, whereas this gets a sentence at a time.
+    """
 
     def __init__(self) -> None:
         self._at_line_start = True
@@ -68,8 +73,9 @@ class Layout:
         self._skips_line = False
         self._skip_until: re.Pattern[str] | None = None
 
-    def read(self, piece: str) -> Iterator[Prose | Pause]:
-        for text, end in _LINE.findall(piece):
+    def read(self, sentence: str) -> Iterator[ProseLine | Pause]:
+        """Gives the prose and the pauses of the next sentence, and skips code and the like."""
+        for text, end in _LINE.findall(sentence):
             starts_line = self._at_line_start
             is_break = end.startswith("<break")
             self._at_line_start = bool(end) and not is_break
@@ -84,16 +90,18 @@ class Layout:
                 text, self._skip_until = text[closer.end() :], None
             if text.strip():
                 self._code_is_announced = bool(_ANNOUNCES_CODE.search(text))
-            yield Prose(self._without_cut_off_end(text, end), self._in_item, self._at_line_start)
+            yield ProseLine(
+                self._without_cut_off_end(text, end), self._in_item, self._at_line_start
+            )
             if is_break:
-                yield Pause(_length_of_break(end), is_asked_for=True)
+                yield Pause(_length_of_break(end), is_explicit=True)
             elif end.startswith("</h") or (end and self._in_heading):
                 yield Pause(HEADING_PAUSE_S)
             elif end in ("</p>", "</blockquote>"):
                 yield Pause(PARAGRAPH_PAUSE_S)
 
     def _begin_line(self, line: str, end: str) -> Generator[Pause, None, str]:
-        """Gives what is left of the line without the marks that say what kind it is."""
+        """Notes what kind of line this is, yields its pause, and returns it without block marks."""
         follows_text, self._after_blank_line = not self._after_blank_line, not line.strip(" \t\r>")
         self._in_heading, self._in_item = bool(_HEADING.match(line)), bool(BLOCK_MARK.match(line))
         if self._is_indented_code(line, follows_text) or _NOT_PROSE.match(line):
@@ -127,6 +135,7 @@ class Layout:
         return bool(self._code_indent)
 
     def _without_cut_off_end(self, text: str, end: str) -> str:
+        """Drops a tag or a link that is cut off at the end, and arranges to skip its other half."""
         for start, closer in _CUT_OFF:
             if cut := start.search(text):
                 self._skip_until = closer
@@ -137,8 +146,8 @@ class Layout:
 
 
 def _length_of_break(tag: str) -> float:
-    """As SSML gives it."""
+    """The seconds that an SSML `<break>` tag asks for."""
     if time := re.search(r"time=\W?(\d+(?:\.\d+)?)(m?)s", tag):
         return float(time[1]) / (1000 if time[2] else 1)
     strength = re.search(r"strength=\W?([\w-]+)", tag)
-    return _STRENGTHS_S.get(strength[1] if strength else "", _PLAIN_BREAK_S)
+    return _BREAK_STRENGTHS_S.get(strength[1] if strength else "", _PLAIN_BREAK_S)

@@ -8,7 +8,7 @@ import html
 
 import regex
 
-from tokenwire_router.speech.script.rules import Rules
+from tokenwire_router.speech.preprocess.rewrites import Rewrites
 
 _ATTRIBUTES = r"""(?:\s+[\w:-]+=(?:"[^"]*"|'[^']*'|[^\s<>]+)[^<>]*)?\s*/?"""
 _WITHIN_A_WORD = "a|b|i|u|s|em|strong|code|sub|sup|span|mark|small|kbd"
@@ -17,7 +17,7 @@ _EMOJI = regex.compile(
     r"[\u200d\U000e0020-\U000e007f]*|[\u2500-\u25ff✓✗★☆•])+"
 )
 
-_strip_marks = Rules(
+_strip_marks = Rewrites(
     (r"<!--.*?-->|<[!?][A-Za-z][^<>]*>", ""),
     (r"`</?([A-Za-z][\w-]*) ?/?>`", r"\1"),
     (r"(?<=\w) <https?://[^\s<>]+>`_+", ""),  # a link of reStructuredText
@@ -44,7 +44,7 @@ _strip_marks = Rules(
     (r"^[\s|]+|(?<!<)\|[\s|]*$", ""),  # the bars of a table
     (r"\s*(?<!<)\|(?!>)[\s|]*", ", "),
 )
-_close_gaps = Rules(
+_tidy_punctuation = Rewrites(
     (r"(?<=[a-z]) *\0[\0 ]*(?=[A-Z][a-z])", ", "),  # an emoji often stands for a full stop
     (r" *\0[\0 ]*(?=[.,!?;:。，！？\u3400-\u9fff]|$)", ""),
     (r"\0", " "),
@@ -54,4 +54,5 @@ _close_gaps = Rules(
 
 
 def strip_markup(text: str) -> str:
-    return _close_gaps(_EMOJI.sub("\0", _strip_marks(text))).strip()
+    """Takes inline marks, tags and emoji out of a sentence."""
+    return _tidy_punctuation(_EMOJI.sub("\0", _strip_marks(text))).strip()

@@ -1,13 +1,13 @@
-"""English money and units: the sign goes after its number, as a word."""
+"""Verbalizes English money and units: each sign becomes a word after its number."""
 
 import re
 
-from tokenwire_router.speech.script.rules import Match, Rules, any_of
+from tokenwire_router.speech.preprocess.rewrites import Match, Rewrites, any_of
 
 AMOUNT = r"(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)"
 
 
-def _names(table: str) -> dict[str, tuple[str, str]]:
+def _parse_names(table: str) -> dict[str, tuple[str, str]]:
     """Each sign's singular and plural, from rows such as "ft=foot/feet" and "h|hr=hour*"."""
     names = {}
     for row in table.split(","):
@@ -18,13 +18,13 @@ def _names(table: str) -> dict[str, tuple[str, str]]:
     return names
 
 
-_CURRENCIES = _names(
+_CURRENCIES = _parse_names(
     """$=dollar*, US$|USD=US dollar*, CA$|C$|CAD=Canadian dollar*, A$|AU$|AUD=Australian dollar*,
     NZ$|NZD=New Zealand dollar*, HK$|HKD=Hong Kong dollar*, S$|SGD=Singapore dollar*,
     R$|BRL=real/reais, MX$|MXN=Mexican peso*, €|EUR=euro*, £|GBP=pound*, ¥|JPY=yen,
     CN¥|CNY|RMB=yuan, ₹|INR|Rs|Rs.=rupee*, ₩|KRW=won, ₽=ruble*, CHF=Swiss franc*, ₿|BTC=bitcoin"""
 )
-_SMALL_CHANGE = {
+_SUBUNITS = {
     "dollar": ("cent", "cents"),
     "euro": ("cent", "cents"),
     "pound": ("penny", "pence"),
@@ -32,7 +32,7 @@ _SMALL_CHANGE = {
 }
 _MAGNITUDES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}
 # Those that wetext lacks. It reads the ones in WETEXT_UNIT.
-_UNITS = _names(
+_UNITS = _parse_names(
     """¢=cent*, m=meter*, mi=mile*, yd=yard*, nm=nanometer*, µm|μm=micrometer*, g=gram*, L=liter*,
     mL=milliliter*, tbsp|Tbsp=tablespoon*, tsp=teaspoon*, fl oz=fluid ounce*, gal=gallon*,
     s|sec|secs=second*, min|mins=minute*, h|hr|hrs=hour*, yr|yrs=year*, ns=nanosecond*,
@@ -47,7 +47,7 @@ _UNITS = _names(
     cm²=square centimeter*, m³=cubic meter*, cm³=cubic centimeter*, ℃=degree* Celsius,
     ℉=degree* Fahrenheit"""
 )
-_PER = _names(
+_PER = _parse_names(
     """s|sec|second=second, min|minute=minute, h|hr|hour=hour, day=day, night=night, wk|week=week,
     mo|month=month, yr|year=year, kg=kilogram, lb=pound, L=liter, gal=gallon, person=person,
     user=user, seat=seat, unit=unit, share=share, mile=mile, km=kilometer, kWh=kilowatt hour"""
@@ -63,40 +63,41 @@ _MAGNITUDE = r"(?:[kKmMbBT]|[bmt]n| (?:thousand|million|billion|trillion))\b"
 _NOT_A_NOUN = r"(?:an?|and|or|of|in|on|at|to|for|per|is|was|each|off|from|with|by|that)\b"
 
 
-def _name(names: tuple[str, str], amount: str, match: Match) -> str:
-    """Singular for one, and in "a five dollar bill"."""
+def _inflect(names: tuple[str, str], amount: str, match: Match) -> str:
+    """Chooses a unit's singular or plural. It is singular for one, and in "a five dollar bill"."""
     before, after = match.string[: match.start()], match.string[match.end() :]
     describes = re.search(r"\b[Aa]n? $", before) and re.match(rf" (?!{_NOT_A_NOUN})[a-z]", after)
     return names[amount != "1" and not describes]
 
 
-def _grouped(amount: str) -> str:
-    """With commas, 1250 cannot be taken for a year."""
+def _with_commas(amount: str) -> str:
+    """Groups an amount's digits, so that 1250 cannot be taken for a year."""
     return re.sub(r"^[1-9]\d{3,}", lambda m: f"{int(m[0]):,}", amount)
 
 
 def _money(match: Match) -> str:
-    names, amount = _CURRENCIES[match["sign"]], _grouped(match["amount"])
+    """Reads an amount of money, with its magnitude or its cents."""
+    names, amount = _CURRENCIES[match["sign"]], _with_commas(match["amount"])
     if size := match["size"]:
         size = size.strip() if size[0] == " " else _MAGNITUDES[size[0].lower()]
-        return f"{amount} {size} {_name(names, size, match)}"
+        return f"{amount} {size} {_inflect(names, size, match)}"
     whole, _, cents = amount.partition(".")
-    coins = _SMALL_CHANGE.get(names[0].split()[-1])
+    coins = _SUBUNITS.get(names[0].split()[-1])
     if len(cents) != 2 or not coins:
-        return f"{amount} {_name(names, amount, match)}"
-    parts = [f"{whole or 0} {_name(names, whole, match)}"] * (
+        return f"{amount} {_inflect(names, amount, match)}"
+    parts = [f"{whole or 0} {_inflect(names, whole, match)}"] * (
         whole not in ("", "0") or cents == "00"
     )
     if int(cents):
-        parts.append(f"{int(cents)} {_name(coins, str(int(cents)), match)}")
+        parts.append(f"{int(cents)} {_inflect(coins, str(int(cents)), match)}")
     return " and ".join(parts)
 
 
 def _measure(match: Match) -> str:
-    return f"{_grouped(match[1])} {_name(_UNITS[match[2]], match[1], match)}"
+    return f"{_with_commas(match[1])} {_inflect(_UNITS[match[2]], match[1], match)}"
 
 
-spell_measures = Rules(
+verbalize_measures = Rewrites(
     (rf"(?<![\w.])({AMOUNT}(?:{_MAGNITUDE})?) ?({CURRENCY})(?! ?\d|\w)", r"\2\1"),
     (rf"(?<!\S)-(?={CURRENCY}\d)", "minus "),
     (

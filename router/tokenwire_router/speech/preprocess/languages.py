@@ -4,7 +4,7 @@ import re
 
 import regex
 
-from tokenwire_router.speech.script.boundaries import HAN
+from tokenwire_router.speech.preprocess.boundaries import HAN
 
 OTHER = "other"
 
@@ -24,7 +24,10 @@ _FOREIGN = re.compile(
 
 
 def detect_language(text: str, last: str) -> str:
-    """Gives `last` if the text has no sign of another, as a number or a name has none."""
+    """Gives a text's language as "en", "zh" or `OTHER`.
+
+    It gives `last` if the text has no sign of another, as a number or a name has none.
+    """
     words = _LATIN_WORD.findall(text)
     num_han = len(re.findall(HAN, text))
     num_lowercase = sum(word.islower() for word in words)

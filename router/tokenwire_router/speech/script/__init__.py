@@ -1,1 +1,0 @@
-"""From written text to the sentences that a model is asked to say."""

@@ -1,0 +1,23 @@
+"""Runs a text through the splitter and the segment builder."""
+
+from tokenwire_router.speech.preprocess.segments import SegmentBuilder
+from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
+
+
+def split(*parts):
+    splitter = SentenceSplitter()
+    return [*(sentence for part in parts for sentence in splitter.feed(part)), *splitter.finish()]
+
+
+def segments_of(text, normalize=True, **model):
+    segments = map(SegmentBuilder(normalize=normalize, **model).build, split(text))
+    return [segment for segment in segments if segment.words]
+
+
+def spoken(text, normalize=True, **model):
+    return [segment.words for segment in segments_of(text, normalize, **model)]
+
+
+def table(rows):
+    """From rows of "written => said"."""
+    return [tuple(row.strip().split(" => ")) for row in rows.strip().splitlines()]
