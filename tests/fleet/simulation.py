@@ -26,7 +26,7 @@ class Worker:
         self._status = pb.Step()
         self._ended = asyncio.get_running_loop().create_future()
 
-    async def converse(self, method, next_request, on_message):
+    async def stream_stream(self, method, next_request, on_message):
         self._next_request, self._on_message = next_request, on_message
         self._send(pb.Step())
         raise await self._ended

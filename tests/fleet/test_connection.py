@@ -15,11 +15,13 @@ from tests.support.processes import long_context_model, text_model_folder
 from tokenwire_common.security import LinkSecurity
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connection import Connection
-from tokenwire_router.fleet.frames import CallFailed
+from tokenwire_router.fleet.frames import CallFailed, frame_message
 
 LONG = [40_000 + n % 9000 for n in range(2_000_000)]  # 6 MB, beyond either side's window
 PART = 200_000  # so few that the worker cannot get too far ahead of a slow reader
 DONE = {":status": "200", "grpc-status": "0"}
+HEADERS = {":status": "200", "content-type": "application/grpc"}
+MESSAGE = frame_message(pb.GenerateResponse(token_ids=[7, 8]).SerializeToString())
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +52,13 @@ async def connection(request, worker):
 
 async def generate(connection, **fields):
     responses = []
-    await connection.ask("Generate", pb.GenerateRequest(**fields), responses.append)
+    await connection.unary_stream("Generate", pb.GenerateRequest(**fields), responses.append)
     return [n for data in responses for n in pb.GenerateResponse.FromString(data).token_ids]
 
 
 async def test_calls_in_turn_of_which_one_sends_more_than_a_window(connection):
     chunks = []
-    await connection.ask("GetTokenizer", pb.GetTokenizerRequest(), chunks.append)
+    await connection.unary_stream("GetTokenizer", pb.GetTokenizerRequest(), chunks.append)
     files = [pb.FileChunk.FromString(chunk) for chunk in chunks]
     tokenizer = b"".join(file.data for file in files if file.name == "tokenizer.json")
 
@@ -82,7 +84,7 @@ async def test_one_call_may_bring_more_than_a_window(connection):
             connection.flush() if due else connection.close()
 
     with pytest.raises(CallFailed, match="the router closed"):
-        await connection.converse("Multiplex", next_request, on_step)
+        await connection.stream_stream("Multiplex", next_request, on_step)
     assert received == LONG
 
 
@@ -115,8 +117,8 @@ async def test_a_server_that_is_no_worker_is_named_as_such():
 
 
 @contextlib.asynccontextmanager
-async def connection_to_proxy(fields, body=b"", notice=b"", on_goaway=lambda: None):
-    """The proxy answers each call with `notice`, a raw frame, and then with `fields` and `body`."""
+async def connection_to_proxy(fields, body=b"", trailers=None, notice=b"", on_goaway=lambda: None):
+    """A proxy that answers with `notice`, a raw frame, and then `fields`, `body` and `trailers`."""
 
     async def answer(reader, writer):
         h2 = H2Connection(H2Configuration(client_side=False))
@@ -128,7 +130,9 @@ async def connection_to_proxy(fields, body=b"", notice=b"", on_goaway=lambda: No
                         writer.write(h2.data_to_send() + notice)
                         h2.send_headers(event.stream_id, fields.items(), end_stream=not body)
                         if body:
-                            h2.send_data(event.stream_id, body, end_stream=True)
+                            h2.send_data(event.stream_id, body, end_stream=not trailers)
+                        if trailers:
+                            h2.send_headers(event.stream_id, trailers.items(), end_stream=True)
                 writer.write(h2.data_to_send())
 
     async with await asyncio.start_server(answer, "127.0.0.1") as server:
@@ -150,6 +154,29 @@ async def connection_to_proxy(fields, body=b"", notice=b"", on_goaway=lambda: No
 )
 async def test_a_proxys_own_answer_is_named(fields, body, cause):
     async with connection_to_proxy(fields, body) as connection:
+        with pytest.raises(CallFailed, match=cause):
+            await generate(connection)
+
+
+async def test_a_header_or_trailer_that_is_not_utf8_does_not_end_the_connection():
+    latin1 = {"via": b"caf\xe9"}
+    trailers = {"grpc-status": "0"} | latin1
+    async with connection_to_proxy(HEADERS | latin1, MESSAGE, trailers) as connection:
+        assert [await generate(connection) for _ in range(2)] == [[7, 8]] * 2
+
+
+async def test_a_failure_whose_message_is_not_utf8_keeps_its_status():
+    fields = HEADERS | {"grpc-status": "14", "grpc-message": b"ferm\xe9"}
+    async with connection_to_proxy(fields) as connection:
+        with pytest.raises(CallFailed, match="status 14: ferm"):
+            await generate(connection)
+
+
+@pytest.mark.parametrize("length", range(1, len(MESSAGE)))
+@pytest.mark.parametrize(("status", "cause"), [("0", "middle of a message"), ("8", "status 8")])
+async def test_a_call_that_ends_in_the_middle_of_a_message_fails(length, status, cause):
+    body = MESSAGE + MESSAGE[:length]
+    async with connection_to_proxy(HEADERS, body, {"grpc-status": status}) as connection:
         with pytest.raises(CallFailed, match=cause):
             await generate(connection)
 

@@ -6,13 +6,12 @@ take a short cut past it.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self, cast
 from urllib.parse import unquote
 
 from google.protobuf.message import Message
 from h2 import events
-from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
 
@@ -51,7 +50,7 @@ class Connection(asyncio.Protocol):
             *security.call_metadata(),
         ]
         self._on_goaway = on_goaway
-        self._h2 = H2Connection(H2Configuration(header_encoding="utf-8"))
+        self._h2 = H2Connection()
         self._reader = FrameReader()  # it follows the call in progress
         self._writer = FrameWriter()
         self._on_message: OnMessage = lambda _: None
@@ -76,10 +75,12 @@ class Connection(asyncio.Protocol):
         )
         return connection
 
-    async def ask(self, method: str, request: Message, on_message: OnMessage) -> None:
+    async def unary_stream(self, method: str, request: Message, on_message: OnMessage) -> None:
         await self._call(method, lambda: request, on_message, is_only_request=True)
 
-    async def converse(self, method: str, next_request: NextRequest, on_message: OnMessage) -> None:
+    async def stream_stream(
+        self, method: str, next_request: NextRequest, on_message: OnMessage
+    ) -> None:
         """`next_request` is asked, at `flush` and later, only when the last one has been sent."""
         await self._call(method, next_request, on_message, is_only_request=False)
 
@@ -189,11 +190,18 @@ class Connection(asyncio.Protocol):
             elif isinstance(event, events.StreamReset):
                 self._end_call(CallFailed(f"it reset the call, with error {int(event.error_code)}"))
             elif isinstance(event, (events.ResponseReceived, events.TrailersReceived)):
-                fields = {str(name): str(value) for name, value in event.headers}
-                failure = _failure_in(fields, is_last=bool(event.stream_ended))
-                if failure or event.stream_ended:
-                    self._end_call(failure)
+                self._on_headers(event.headers, is_last=bool(event.stream_ended))
         self.flush()
+
+    def _on_headers(self, headers: Iterable[tuple[bytes, bytes]], is_last: bool) -> None:
+        # HTTP allows any bytes in a value, and a proxy may add headers of its own.
+        fields = {name.decode("latin-1"): value.decode(errors="replace") for name, value in headers}
+        if failure := _failure_in(fields, is_last):
+            self._end_call(failure)
+        elif is_last and self._reader.has_partial_message:
+            self._end_call(CallFailed("it ended the call in the middle of a message"))
+        elif is_last:
+            self._end_call(None)
 
     def _count_silence(self) -> None:
         """Counts turns of the loop, not time, so that a pause of our own condemns no worker."""

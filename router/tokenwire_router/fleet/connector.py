@@ -118,7 +118,9 @@ class Connector:
     async def _serve(self, connection: Connection) -> None:
         description = pb.DescribeResponse()
         async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-            await connection.ask("Describe", pb.DescribeRequest(), description.ParseFromString)
+            await connection.unary_stream(
+                "Describe", pb.DescribeRequest(), description.ParseFromString
+            )
         if len(description.models) != 1:
             raise WorkerRefused(f"it serves {len(description.models)} models, not one")
         model = self.model = description.models[0]
@@ -164,5 +166,5 @@ async def _download_tokenizer(connection: Connection) -> dict[str, bytes]:
             raise WorkerRefused(f"its tokenizer exceeds {_MAX_TOKENIZER_BYTES >> 20} MiB")
 
     async with asyncio.timeout(_DOWNLOAD_TIMEOUT_S):
-        await connection.ask("GetTokenizer", pb.GetTokenizerRequest(), on_chunk)
+        await connection.unary_stream("GetTokenizer", pb.GetTokenizerRequest(), on_chunk)
     return {name: bytes(data) for name, data in files.items()}

@@ -56,6 +56,10 @@ class FrameReader:
         self._message_start = bytearray()
         self._num_unacknowledged = 0
 
+    @property
+    def has_partial_message(self) -> bool:
+        return bool(self._message_start)
+
     def follow(self, stream_id: int) -> None:
         """Other streams' DATA is dropped from now on, even in mid-`feed`. 0 follows none."""
         self.stream_id = stream_id

@@ -129,7 +129,7 @@ class Link:
 
         watchdog = asyncio.create_task(self._watch())
         try:
-            await self._connection.converse("Multiplex", self._take_commands, on_message)
+            await self._connection.stream_stream("Multiplex", self._take_commands, on_message)
         finally:
             watchdog.cancel()
             self._note(Event.CLOSES)
