@@ -40,6 +40,8 @@ COPY . .
 RUN pip install --constraint constraints.txt ".[speech]"
 # With no GPU it then fails at start-up, where "auto" would stutter on the CPU.
 ENV TOKENWIRE_CODEC_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the dynamic linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 USER 2000:0
 EXPOSE 8000
 ENTRYPOINT ["tokenwire-router"]

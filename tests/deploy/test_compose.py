@@ -28,6 +28,11 @@ def test_images_are_pinned_and_not_root(services):
     assert {image.user for image in IMAGES.values()} == {"2000:0"}
 
 
+def test_the_gpu_router_finds_the_driver_where_gke_mounts_it():
+    folders = IMAGES["router-speech-gpu"].env.get("LD_LIBRARY_PATH", "").split(":")
+    assert {"/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"} <= set(folders)
+
+
 def test_the_vllm_extra_admits_the_release_in_the_gpu_image():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extra = map(Requirement, project["optional-dependencies"]["vllm"])
