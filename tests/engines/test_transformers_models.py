@@ -89,6 +89,12 @@ def test_a_gpu_without_bfloat16_runs_what_would_overflow_in_float32(tmp_path, mo
     assert chosen == ["float32", "float32", "float16"]
 
 
+def test_cudnn_attention_is_off_since_it_plans_anew_for_each_shape(tmp_path):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    load(write_model(tmp_path))
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_the_context_ends_where_longrope_would_let_requests_affect_each_other(tmp_path):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     write_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=128)

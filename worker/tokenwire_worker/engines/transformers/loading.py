@@ -33,6 +33,8 @@ def load_runner(
     checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, capacity: int
 ) -> tuple[Runner, Sizes]:
     """Gives the runner with its cache, and the model's sizes with the context cut to what fits."""
+    # cuDNN's attention builds a plan for each new shape, and nearly every step has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model = _load_model(checkpoint, device, settings)
     config = model.config.get_text_config()
     try:
