@@ -2,13 +2,19 @@
 
 import base64
 import json
+import subprocess
+import sys
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from transformers import AutoTokenizer
 
 from tests.support.chat_models import TOOLS
 from tests.support.families import ASK, WRITINGS
+from tests.support.processes import text_model_folder
 from tests.support.text import metaspace_tokenizer, write_model
 from tokenwire_common.commands import StartupError
+from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.tokenizer_files import read_tokenizer_files, with_overrides
@@ -106,3 +112,80 @@ def test_a_tokenizer_that_is_only_code_is_refused_in_one_line(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     with pytest.raises(StartupError, match=r"^[^\n]*no tokenizer\.json[^\n]*custom code[^\n]*\Z"):
         read_tokenizer_files(tmp_path, False)
+
+
+def write_llama2_tokenizer(folder, layout, model_type="llama", **config):
+    """A small BPE with byte fallback, in one of the layouts of published checkpoints."""
+    merges = [("▁", "H"), ("H", "i"), ("▁H", "i"), ("▁", "["), ("▁", "▁")]
+    specials = ["<unk>", "<s>", "</s>"]
+    pieces = [
+        *specials,
+        *(f"<0x{n:02X}>" for n in range(256)),
+        *"▁Hi[]/INST",
+        *map("".join, merges),
+    ]
+    vocab = {piece: n for n, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocab, merges, fuse_unk=True, byte_fallback=True))
+    spaces = normalizers.Replace(" ", "▁")
+    if layout == "prepend":  # Llama 2, TinyLlama
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), spaces])
+    elif layout == "replace":  # Yi, Gemma
+        tokenizer.normalizer = spaces
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=layout, split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.add_special_tokens(specials)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    names = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    config = {key: value for key, value in (names | config).items() if value is not None}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+
+
+@pytest.mark.parametrize("layout", ["prepend", "replace", "always", "first"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"legacy": False},
+        {"legacy": True},
+        {"legacy": True, "add_prefix_space": False},
+        {"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": False},
+        {"tokenizer_class": "CodeLlamaTokenizer"},
+        {"tokenizer_class": "GemmaTokenizer", "model_type": "gemma"},
+        {"tokenizer_class": "PreTrainedTokenizerFast"},
+        {"tokenizer_class": None},
+        {"legacy": False, "model_type": "mistral"},
+        {"legacy": False, "model_type": "phi3"},
+    ],
+    ids=str,
+)
+def test_a_sentencepiece_layout_gives_the_ids_of_autotokenizer(tmp_path, layout, config):
+    write_llama2_tokenizer(tmp_path, layout, **config)
+    expected = AutoTokenizer.from_pretrained(tmp_path)
+    ours, model = ModelTokenizer(read_tokenizer_files(tmp_path, False)), pb.Model()
+
+    turn = "<s>[INST] Hi [/INST]Hi</s>"
+    for text in "Hi", " Hi", "  Hi é\n", "<s>Hi", "<s> Hi", "Hi</s>\nHi </s> ", turn, turn * 99:
+        for add in False, True:
+            request = ours.encode_prompt(text, model, add_special_tokens=add)
+            assert request.prompt_ids == expected.encode(text, add_special_tokens=add), text[:30]
+
+
+def test_a_tokenizer_json_is_used_as_it_is_if_its_class_cannot_be_loaded(tmp_path, caplog):
+    code = {"AutoTokenizer": ["own.Own", None]}
+    write_llama2_tokenizer(tmp_path, "prepend", "own", tokenizer_class="Own", auto_map=code)
+    files = read_tokenizer_files(tmp_path, False)
+    assert files["tokenizer.json"] == (tmp_path / "tokenizer.json").read_bytes()
+    assert "custom code" in caplog.text
+
+
+def test_a_byte_level_tokenizer_is_read_without_importing_transformers():
+    code = (
+        "import sys, pathlib, tokenwire_worker.tokenizer_files as files\n"
+        "files.read_tokenizer_files(pathlib.Path(sys.argv[1]), False)\n"
+        "assert 'transformers' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, text_model_folder()], check=True)

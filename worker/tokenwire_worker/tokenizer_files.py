@@ -1,15 +1,19 @@
 """Gathers a checkpoint's tokenizer and chat templates, in the one layout that routers read."""
 
 import json
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
 
 from tokenwire_common.commands import StartupError
 from tokenwire_common.text_files import decode_text
 from tokenwire_protos.transport import TOOL_FORMAT_FILE
+
+log = logging.getLogger(__name__)
 
 Files = dict[str, bytes]
 
@@ -17,9 +21,20 @@ _CONFIG, _TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
 _NAMES = ("tokenizer.json", _CONFIG, "special_tokens_map.json", "added_tokens.json", _TEMPLATE)
 
 
+class _TextSteps(msgspec.Struct):
+    """The parts of tokenizer.json that change a text before it is cut into tokens."""
+
+    normalizer: Any = None
+    pre_tokenizer: Any = None
+
+
 def read_tokenizer_files(folder: Path, trust_remote_code: bool) -> Files:
-    has_own = (folder / "tokenizer.json").is_file()
-    files = _read(folder) if has_own else _convert(folder, trust_remote_code)
+    """Reads the files from which a router builds the model's tokenizer and chat templates."""
+    files = _read(folder)
+    if "tokenizer.json" not in files:
+        files = _convert(folder, trust_remote_code)
+    elif _is_rebuilt_by_its_class(files):
+        files |= _rebuild(folder, trust_remote_code)
     try:
         return _with_other_templates(files, folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -39,6 +54,36 @@ def _read(folder: Path) -> Files:
     return {name: (folder / name).read_bytes() for name in _NAMES if (folder / name).is_file()}
 
 
+def _is_rebuilt_by_its_class(files: Files) -> bool:
+    """Whether this is a SentencePiece tokenizer whose config names a class, as Llama 2's does.
+
+    Such a class decides where a "▁" goes, whatever tokenizer.json says. Other tokenizers are spared
+    `AutoTokenizer`, which takes seconds to import.
+    """
+    if b'"tokenizer_class"' not in files.get(_CONFIG, b""):
+        return False
+    try:
+        return "▁" in repr(msgspec.json.decode(files["tokenizer.json"], type=_TextSteps))
+    except msgspec.DecodeError:
+        return False  # `Checkpoint` reports the damage
+
+
+def _rebuild(folder: Path, trust_remote_code: bool) -> Files:
+    """Gives the tokenizer.json that `AutoTokenizer` runs, or no file if it cannot make one."""
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        return {"tokenizer.json": tokenizer.backend_tokenizer.to_str().encode()}
+    except Exception as error:  # a model's own code may raise anything
+        log.warning("Using tokenizer.json as it is, without its class: %s", _summarize(error))
+        return {}
+
+
+def _summarize(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
+
+
 def _convert(folder: Path, trust_remote_code: bool) -> Files:
     """A router reads only tokenizer.json, so transformers makes one from any other layout."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -53,7 +98,7 @@ def _convert(folder: Path, trust_remote_code: bool) -> Files:
                 tokenizer = loader.from_pretrained(folder, trust_remote_code=trust_remote_code)
                 tokenizer.save_pretrained(converted)
             except Exception as error:  # a model's own code may raise anything
-                cause = " ".join(str(error).split())[:300]
+                cause = _summarize(error)
                 continue
             # With no files at all, transformers makes up a tokenizer of special tokens alone.
             if len(tokenizer) > len(tokenizer.all_special_ids):
