@@ -105,6 +105,27 @@ def test_a_folder_has_no_revisions():
         Checkpoint(str(text_model_folder()), revision="v1")
 
 
+ADAPTER = {"adapter_config.json": b'{"peft_type": "LORA"}', "adapter_model.safetensors": b""}
+
+
+@pytest.mark.parametrize("subfolder", ["", "LLM"])
+@pytest.mark.parametrize("has_base", [False, True])
+def test_a_folder_with_an_adapter_is_refused_by_name(tmp_path, subfolder, has_base):
+    (tmp_path / subfolder).mkdir(exist_ok=True)
+    for name, data in (ADAPTER | (model_files(100) if has_base else {})).items():
+        (tmp_path / subfolder / name).write_bytes(data)
+    with pytest.raises(StartupError, match=r"adapter_config\.json.*merge_and_unload"):
+        Checkpoint(str(tmp_path))
+
+
+@pytest.mark.parametrize("engine", ["vllm", "transformers"])
+def test_an_adapter_on_the_hub_is_refused_before_either_engine_loads(hub, engine):
+    hub.push("main", model_files(100) | ADAPTER)
+    flags = ["--port", "0", "--model", "org/model", "--engine", engine]
+    result = run(hub, program("tokenwire-worker"), *flags)
+    assert result.returncode == 1 and "adapter_config.json" in result.stderr.splitlines()[-1]
+
+
 SIZES = {"vocab_size": 500, "max_position_embeddings": 64, "eos_token_id": 7}
 
 

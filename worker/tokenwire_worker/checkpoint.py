@@ -11,7 +11,13 @@ import msgspec
 from tokenwire_common.commands import StartupError
 from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_worker.families import ROUTER_FILES, SpeechHints, find_language_model, recognize
+from tokenwire_worker.families import (
+    ROUTER_FILES,
+    SPARK_FOLDER,
+    SpeechHints,
+    find_language_model,
+    recognize,
+)
 from tokenwire_worker.tokenizer_files import read_tokenizer_files
 
 _SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
@@ -60,6 +66,7 @@ class Checkpoint:
         # Later fetches name the commit, since a branch may move in between.
         self.source, self._commit = (str(root), "") if is_folder else (source, root.name)
         self.folder = find_language_model(root)
+        _refuse_adapter(source, root)
         if not (self.folder / "config.json").is_file():
             raise StartupError(f"{source!r} has no config.json, so it is not a model.")
         self.tokenizer_files = read_tokenizer_files(self.folder, trust_remote_code)
@@ -139,6 +146,17 @@ class Checkpoint:
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
         except (ValueError, TypeError) as error:
             raise StartupError(f"{path} is not a JSON object: {error}") from error
+
+
+def _refuse_adapter(source: str, root: Path) -> None:
+    """Refuses a PEFT adapter, which vLLM would leave out and transformers apply only with peft."""
+    for name in "adapter_config.json", f"{SPARK_FOLDER}/adapter_config.json":
+        if (root / name).is_file():
+            raise StartupError(
+                f"{source!r} holds an adapter ({name}), and a worker serves only full weights. "
+                "Merge it with peft's merge_and_unload() and save that to a new folder, or give "
+                "--model the base model alone."
+            )
 
 
 def _fingerprint(files: dict[str, bytes]) -> str:

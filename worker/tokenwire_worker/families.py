@@ -11,7 +11,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 SPEECH_STYLES = ("orpheus", "maya1", "veena", "svara")
 ROUTER_FILES = ("BiCodec/*", "wav2vec2*")  # parts of a checkpoint that a worker does not need
 
-_SPARK_FOLDER = "LLM"
+SPARK_FOLDER = "LLM"
 _ORPHEUS_TOKENS = ("<custom_token_1>", "<custom_token_28681>")  # its first mark and its last code
 _ORPHEUS_SPAN = 28_680
 _TELLING_TOKENS = {"<spk_kavya>": "veena", "<laugh_harder>": "maya1"}
@@ -41,7 +41,7 @@ _SPARK = Family(
 
 
 def find_language_model(root: Path) -> Path:
-    return root / _SPARK_FOLDER if (root / _SPARK_FOLDER / "config.json").is_file() else root
+    return root / SPARK_FOLDER if (root / SPARK_FOLDER / "config.json").is_file() else root
 
 
 def recognize(
