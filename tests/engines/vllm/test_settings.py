@@ -1,7 +1,10 @@
 """What vLLM makes of a worker's flags, short of starting. This runs in vLLM's environment."""
 
+import inspect
 import json
+import re
 import shutil
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -9,10 +12,11 @@ import torch
 
 pytest.importorskip("vllm", reason="`make test-vllm` runs this in vLLM's environment")
 
-from vllm import AsyncEngineArgs
+from vllm import AsyncEngineArgs, AsyncLLMEngine
 from vllm.engine import arg_utils
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.worker.utils import request_memory
 
 from tests.engines.tiny_models import write_model
@@ -21,7 +25,8 @@ from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
-from tokenwire_worker.engines.vllm.launch import configure, find_features, find_sizes
+from tokenwire_worker.engines.vllm.arguments import REFUSED_ARGUMENTS, parse_arguments
+from tokenwire_worker.engines.vllm.launch import configure, find_features, find_sizes, launch
 
 pytestmark = [pytest.mark.external, pytest.mark.vllm]
 
@@ -37,7 +42,8 @@ def folder(tmp_path_factory):
 
 def config_of(folder, arguments="", **settings):
     settings = EngineSettings("vllm", vllm_arguments=arguments.split(), **settings)
-    return configure(Checkpoint(str(folder)), settings)
+    checkpoint = Checkpoint(str(folder))
+    return configure(checkpoint, parse_arguments(checkpoint, settings))
 
 
 def features_of(config):
@@ -94,25 +100,53 @@ def test_a_setting_that_vllm_refuses_is_explained(folder):
         config_of(folder, "--max-model-len 5000")
 
 
+def test_a_grammar_holds_from_the_first_token_though_a_reasoning_parser_is_named(folder):
+    settings = EngineSettings("vllm", vllm_arguments=["--reasoning-parser", "deepseek_r1"])
+    config = parse_arguments(Checkpoint(str(folder)), settings).create_structured_outputs_config()
+    assert config.reasoning_parser == "deepseek_r1" and config.enable_in_reasoning
+
+
+def test_a_share_of_the_gpu_that_follows_the_dashes_is_kept_beside_a_cache_size(folder):
+    config = config_of(folder, "--gpu-memory-utilization 0.5", cache_gib=2)
+    assert config.cache_config.gpu_memory_utilization == 0.5
+
+
+def test_request_logging_reaches_the_engine(folder, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(AsyncLLMEngine, "from_vllm_config", lambda _, **options: options)
+    settings = EngineSettings("vllm", vllm_arguments=["--enable-log-requests"])
+    assert launch(Checkpoint(str(folder)), settings, print)["enable_log_requests"]
+
+
+def test_each_argument_that_vllms_config_does_not_read_is_passed_on_or_refused():
+    """Catches an argument of a new release that only `vllm serve` acts on."""
+    read = set(re.findall(r"self\.(\w+)", inspect.getsource(arg_utils)))
+    flags = vars(AsyncEngineArgs.add_cli_args(FlexibleArgumentParser()).parse_args([]))
+    passed_on = {"enable_log_requests", "disable_log_stats"}
+    assert flags.keys() - read - passed_on - REFUSED_ARGUMENTS.keys() == set()
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
         ("--revision v1", "--revision before"),
+        ("--code-revision v1", "--revision before"),
+        ("--tokenizer-revision v1", "--revision before"),
+        ("--model org/other", "--model before"),
+        ("--tokenizer org/other", "--model"),
         ("--download-dir /models", "HF_HUB_CACHE"),
         ("--hf-token secret", "HF_TOKEN"),
+        ("--ignore-patterns *.bin", "fetches"),
         ("--served-model-name other", "--served-name"),
-    ],
-)
-def test_an_argument_that_misses_the_model_is_taken_with_advice(folder, caplog, arguments, advice):
-    flag, value = arguments.split()
-    assert config_of(folder, arguments).model_config.model == str(folder / "LLM")
-    (warning,) = (r.getMessage() for r in caplog.records if r.name.startswith("tokenwire"))
-    assert flag in warning and advice in warning and value not in warning
-
-
-@pytest.mark.parametrize(
-    ("arguments", "advice"),
-    [
+        ("--generation-config vllm", "generation_config.json"),
+        ('--override-generation-config {"temperature":0.5}', "generation_config.json"),
+        ("--aggregate-engine-logging", "--metrics-port"),
+        ("--data-parallel-multi-port-external-lb", "each rank"),
+        ('--structured-outputs-config {"backend":"xgrammar"}', "llguidance"),
+        (
+            '--structured-outputs-config {"backend":"guidance","disable_any_whitespace":true}',
+            "Lark",
+        ),
         ("--headless", "vllm serve --headless"),
         ("--node-rank 1 --nnodes 2", "vllm serve --headless"),
         ("--no-such-flag", "unrecognized arguments"),
@@ -121,7 +155,7 @@ def test_an_argument_that_misses_the_model_is_taken_with_advice(folder, caplog, 
 def test_an_argument_that_could_not_work_is_refused_by_name(folder, arguments, advice):
     with pytest.raises(StartupError, match=advice) as caught:
         config_of(folder, arguments)
-    assert arguments.split()[0] in caught.value.message
+    assert arguments.split()[0] in caught.value.message and "secret" not in caught.value.message
 
 
 @pytest.mark.parametrize(

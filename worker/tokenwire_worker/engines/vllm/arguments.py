@@ -1,11 +1,10 @@
 """vLLM's own command line, with our settings as its defaults."""
 
-import logging
-from argparse import Namespace
 from typing import Any, NoReturn
 
 import torch
 from vllm import AsyncEngineArgs
+from vllm.config import StructuredOutputsConfig
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -13,18 +12,26 @@ from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
 
-log = logging.getLogger(__name__)
-
-_NO_FOLLOWER = "a worker is always the first node, so start the others with `vllm serve --headless`"
-_OUR_REVISION = "--revision before '--'"
-# The worker fetches and names the model. vLLM may need these for a draft model or a tokenizer.
-_OURS_IN_PLACE_OF = {
-    "revision": _OUR_REVISION,
-    "code_revision": _OUR_REVISION,
-    "tokenizer_revision": _OUR_REVISION,
-    "download_dir": "HF_HUB_CACHE",
-    "hf_token": "HF_TOKEN",
-    "served_model_name": "--served-name",
+_FOLLOWER = "a worker is always the first node, so start the others with `vllm serve --headless`"
+_REVISION = "the worker fetches the model, so give --revision before '--'"
+_SAMPLING = "sampling defaults come from the model's generation_config.json"
+# The arguments that would not do what they do for `vllm serve`, each with the reason.
+REFUSED_ARGUMENTS = {
+    "model": "give --model before '--'",
+    "tokenizer": "routers use the tokenizer of --model, so put it in that folder",
+    "revision": _REVISION,
+    "code_revision": _REVISION,
+    "tokenizer_revision": _REVISION,
+    "download_dir": "the worker fetches the model, so set HF_HUB_CACHE",
+    "hf_token": "the worker fetches the model, so set HF_TOKEN",
+    "ignore_patterns": "the worker fetches the model, and only its safetensors weights",
+    "served_model_name": "give --served-name before '--'",
+    "generation_config": _SAMPLING,
+    "override_generation_config": _SAMPLING,
+    "aggregate_engine_logging": "vLLM's statistics are not logged, so use --metrics-port",
+    "data_parallel_multi_port_external_lb": "a worker has one port, so start one for each rank",
+    "headless": _FOLLOWER,
+    "node_rank": _FOLLOWER,
 }
 
 # Given the cache's size, vLLM takes what it needs, yet still insists that its share be free.
@@ -41,11 +48,14 @@ def parse_arguments(checkpoint: Checkpoint, settings: EngineSettings) -> AsyncEn
     parser.add_argument("--headless", action="store_true")
     parser.set_defaults(**_choose_defaults(checkpoint, settings))
     given = parser.parse_args(list(settings.vllm_arguments))
-    _check_for_no_effect(given)
-    if given.kv_cache_memory_bytes:
+    for name, reason in REFUSED_ARGUMENTS.items():
+        if getattr(given, name) != parser.get_default(name):
+            _refuse(name, reason)
+    has_own_share = given.gpu_memory_utilization != settings.gpu_memory_utilization
+    if given.kv_cache_memory_bytes and not has_own_share:
         given.gpu_memory_utilization = _NOMINAL_SHARE
     arguments = AsyncEngineArgs.from_cli_args(given)
-    arguments.structured_outputs_config.backend = "guidance"
+    _configure_grammars(arguments.structured_outputs_config)
     return arguments
 
 
@@ -69,14 +79,15 @@ def _choose_defaults(checkpoint: Checkpoint, settings: EngineSettings) -> dict[s
     return defaults
 
 
-def _check_for_no_effect(given: Namespace) -> None:
-    for name in "headless", "node_rank":
-        if getattr(given, name):
-            raise StartupError(f"{_flag(name)} cannot follow '--': {_NO_FOLLOWER}.")
-    for name, ours in _OURS_IN_PLACE_OF.items():
-        if getattr(given, name):
-            log.warning("vLLM's %s has no effect on the worker's model. Use %s", _flag(name), ours)
+def _configure_grammars(config: StructuredOutputsConfig) -> None:
+    """Has llguidance enforce each grammar from the first token, since it covers reasoning too."""
+    has_json_options = config.disable_any_whitespace or config.disable_additional_properties
+    if config.backend not in ("auto", "guidance") or has_json_options:
+        reason = "grammars go to llguidance as Lark, so no other backend or JSON option applies"
+        _refuse("structured_outputs_config", reason)
+    config.backend = "guidance"
+    config.enable_in_reasoning = True
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _refuse(name: str, reason: str) -> NoReturn:
+    raise StartupError(f"--{name.replace('_', '-')} cannot follow '--': {reason}.")

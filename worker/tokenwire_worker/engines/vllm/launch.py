@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
-from vllm import AsyncLLMEngine
+from vllm import AsyncEngineArgs, AsyncLLMEngine
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
@@ -32,15 +32,18 @@ def launch(
     # KeyboardInterrupt would get lost in vLLM's wait for them.
     for stop_signal in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop_signal, lambda number, _: sys.exit(128 + number))
-    config = configure(checkpoint, settings)
+    arguments = parse_arguments(checkpoint, settings)
+    config = configure(checkpoint, arguments)
     with _explain_failure(checkpoint):
         return AsyncLLMEngine.from_vllm_config(
-            config, stat_loggers=[stat_logger], disable_log_stats=True
+            config,
+            stat_loggers=[stat_logger],
+            enable_log_requests=arguments.enable_log_requests,
+            disable_log_stats=True,
         )
 
 
-def configure(checkpoint: Checkpoint, settings: EngineSettings) -> VllmConfig:
-    arguments = parse_arguments(checkpoint, settings)
+def configure(checkpoint: Checkpoint, arguments: AsyncEngineArgs) -> VllmConfig:
     checkpoint.fetch_weights()
     with _explain_failure(checkpoint):
         # Only for a named use does vLLM fit its batch limits to the GPU.
