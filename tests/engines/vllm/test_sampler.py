@@ -13,8 +13,10 @@ from torch.profiler import profile
 
 pytest.importorskip("vllm", reason="`make test-vllm` runs this in vLLM's environment")
 
-from vllm import SamplingParams
+from vllm import SamplingParams, __version__
+from vllm.platforms import current_platform
 from vllm.v1.sample.ops import topk_topp_triton
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, loader
 
 from tokenwire_worker.engines.vllm.ranges import ARGUMENT
@@ -22,6 +24,7 @@ from tokenwire_worker.engines.vllm.ranges import ARGUMENT
 pytestmark = [pytest.mark.external, pytest.mark.vllm]
 
 VOCAB_SIZE = 166_000
+BATCH_SIZE = 16
 SPEECH_RANGES = [(151_643, 151_646), (155_761, 163_953)]  # about Spark-TTS's
 KERNEL_PARTS = {
     "_NORMAL_CDF_TO_SIGMA_TABLE",
@@ -53,9 +56,26 @@ def restrict(logits, ranges_of_rows):
     return processor.apply(logits, context(range(len(logits))))
 
 
+def truncate_with_vllm(row, top_k, top_p):
+    """Goes through vLLM's own entry point, which picks the kernel of its release and device."""
+    logits = row.to(current_platform.device_type).repeat(BATCH_SIZE, 1)
+    k = logits.new_full([BATCH_SIZE], top_k, dtype=torch.int32)
+    kept = apply_top_k_top_p(logits, k, logits.new_full([BATCH_SIZE], top_p))
+    return set(kept[0].isfinite().nonzero()[:, 0].tolist())
+
+
+@pytest.fixture(scope="module", params=["installed", "interpreted"])
+def truncate(request):
+    if request.param == "installed":
+        return truncate_with_vllm
+    if not current_platform.is_cpu() or not __version__.startswith("0.32."):
+        pytest.skip("The interpreter stands in for a GPU beside vLLM 0.32's CPU build.")
+    return request.getfixturevalue("interpreted_kernel")
+
+
 @pytest.fixture(scope="module")
-def truncate(tmp_path_factory):
-    """vLLM's top-k and top-p kernel under Triton's interpreter, with a GPU's block sizes."""
+def interpreted_kernel(tmp_path_factory):
+    """vLLM 0.32's top-k and top-p kernel under Triton's interpreter, with a GPU's block sizes."""
     path = Path(topk_topp_triton.__file__)
     source = "import triton\nimport triton.language as tl\n"
     for node in ast.parse(path.read_text()).body:
