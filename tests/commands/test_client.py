@@ -95,6 +95,7 @@ def test_mp3_goes_to_a_pipe_while_a_terminal_shows_progress(client):
         (["Hi.", "--voice", "\x1b[2Jnobody"], "cannot name a voice"),
         (["Hi.", "--speed", 9], "speed"),
         ([], "input is empty"),
+        (["caf\udce9"], "surrogates not allowed"),
         (["Hi.", "-f", "old.mp3"], "either TEXT or --file"),
         (["Hi.", "-o", "out.m4b"], "must end in one of .mp3, "),
         (["Hi.", "-o", "nowhere/out.mp3"], "Cannot write nowhere/out.mp3: No such file"),
@@ -180,8 +181,8 @@ def test_status_shows_each_worker_and_fails_unless_ready(cluster):
     ("url", "cause"),
     [
         ("http://127.0.0.1:{free}", "Cannot reach a router at http://127.0.0.1:"),
-        ("http://127.0.0.1:port", "nonnumeric port"),
-        ("http://[::1", "Invalid IPv6 URL"),
+        ("http://127.0.0.1:port", "Invalid port"),
+        ("http://[::1", "is not a valid URL"),
         ("grpc://127.0.0.1:{free}", "is not an http or https URL"),
         ("{router}/elsewhere", "Not Found"),
         ("{router}/health?", "does not answer as a tokenwire router does"),

@@ -2,13 +2,16 @@
 
 import os
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
+from httpx2 import URL
 
 from tests.commands.test_client import assert_fails_in_one_line, tokenwire
 from tests.support.processes import free_port
+from tokenwire_router.commands.connection import find_proxy
 
 
 @pytest.fixture(autouse=True)
@@ -31,26 +34,60 @@ def tls_url(module_cluster, authority):
     return module_cluster.router([f"127.0.0.1:{free_port()}"], *tls, ready=False).address
 
 
+@contextmanager
+def serving(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def refusing_proxy():
     """Answers 501 to everything."""
-    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(BaseHTTPRequestHandler) as address:
+        yield address
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_a_dead_or_refusing_proxy_is_named_without_its_password(scheme, refusing_proxy):
-    url = f"{scheme}://127.0.0.1:{free_port()}"
     for proxy, cause in [(f"127.0.0.1:{free_port()}", b"refused"), (refusing_proxy, b"501")]:
         env = {f"{scheme}_proxy": f"http://me:secret@{proxy}"}
-        result = tokenwire("status", "--url", url, env=env)
+        result = tokenwire("status", "--url", f"{scheme}://router.invalid", env=env)
         assert_fails_in_one_line(result, f"through the proxy {proxy}, which {scheme}_proxy names")
         assert cause in result.stderr and b"secret" not in result.stderr
 
-    result = tokenwire("status", "--url", url, env=env | {"no_proxy": "127.0.0.1"})
+
+def test_a_request_to_loopback_passes_by_the_proxy(refusing_proxy):
+    env = dict.fromkeys(["http_proxy", "all_proxy"], f"http://{refusing_proxy}")
+    result = tokenwire("status", "--url", f"127.0.0.1:{free_port()}", env=env)
     assert_fails_in_one_line(result, "Start one")
+
+
+def test_only_other_machines_that_no_proxy_does_not_name_get_the_proxy(monkeypatch):
+    monkeypatch.setenv("http_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "direct.invalid")
+    for host in ("localhost", "127.0.0.2", "[::1]", "0.0.0.0", "[::]", "direct.invalid"):
+        assert find_proxy(URL(f"http://{host}:8000")) is None
+    assert find_proxy(URL("http://router.invalid:8000")).url == "http://proxy.invalid:3128"
+
+
+def test_a_redirect_is_named_and_not_followed():
+    seen = []
+
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.path, self.headers["Authorization"]))
+            self.send_response(307)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with serving(Redirecting) as address:
+        result = tokenwire("status", "--url", address, "--api-key", "secret")
+    assert_fails_in_one_line(result, "redirects to /elsewhere")
+    assert seen == [("/v1/workers", "Bearer secret")]
 
 
 def test_an_untrusted_certificate_is_named_and_the_advice_works(tls_url, authority):

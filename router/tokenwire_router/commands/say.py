@@ -1,8 +1,9 @@
-"""`tokenwire say`."""
+"""`tokenwire say`, which speaks a text into an audio file."""
 
 import secrets
 import struct
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,8 +14,8 @@ import msgspec
 
 from tokenwire_common.commands import CONTEXT_SETTINGS, require_extra
 from tokenwire_router.commands.connection import (
+    ApiError,
     ClientError,
-    Failure,
     RouterClient,
     connection_flags,
 )
@@ -27,9 +28,11 @@ _WAV_HEADER_BYTES = 44
 
 
 class SpeechEvent(msgspec.Struct):
+    """One server-sent event of `/v1/audio/speech`."""
+
     type: str
     audio: bytes = b""
-    error: Failure | None = None
+    error: ApiError | None = None
 
 
 @click.command(context_settings=CONTEXT_SETTINGS, params=connection_flags())
@@ -67,7 +70,7 @@ def say(
         tokenwire say "Hello there." -o hello.mp3
         tokenwire say -f chapter.txt -o chapter.opus --voice onyx
     """
-    router = RouterClient.from_flags(url, api_key)
+    router = RouterClient(url, api_key)
     audio_format = "mp3" if output == "-" else Path(output).suffix.lower().removeprefix(".")
     if audio_format not in FORMATS:
         raise ClientError(f"The name {output} must end in one of {_EXTENSIONS}.")
@@ -102,30 +105,42 @@ def _choose_text(words: tuple[str, ...], file: BinaryIO | None, encoding: str | 
 
 
 def _write(chunks: Iterable[bytes], audio: BinaryIO) -> None:
+    """Writes the audio as it arrives, and shows progress if standard error is a terminal."""
     from tqdm import tqdm
 
-    # Shown only on a terminal.
-    with tqdm(desc="Speaking", unit="B", unit_scale=True, miniters=0, disable=None) as progress:
-        for chunk in chunks:
-            progress.update(audio.write(chunk))
-            audio.flush()
+    def keep_clock_running() -> None:
+        while not is_done.wait(1):
+            progress.refresh()
+
+    is_done = threading.Event()
+    with tqdm(desc="Speaking", unit="B", unit_scale=True, disable=None) as progress:
+        threading.Thread(target=keep_clock_running, daemon=True).start()
+        try:
+            for chunk in chunks:
+                progress.update(audio.write(chunk))
+                audio.flush()
+        finally:
+            is_done.set()
 
 
 def _download(router: RouterClient, request: dict[str, Any]) -> Iterator[bytes]:
-    """A heartbeat is an empty chunk, which keeps the clock going while there is no audio."""
+    """Makes one speech request, and yields its audio."""
     for event in router.stream("/v1/audio/speech", request, SpeechEvent):
-        if event and event.error:
+        if event.error:
             raise ClientError(event.error.message)
-        if event and event.type == "speech.audio.done":
+        if event.type == "speech.audio.done":
             return
-        yield event.audio if event else b""
+        yield event.audio
     raise ClientError("The connection broke before the speech was complete.")
 
 
 def _download_and_join(
     router: RouterClient, request: dict[str, Any], parts: list[str]
 ) -> Iterator[bytes]:
-    """Files of most formats cannot be joined, so it asks for samples and encodes them here."""
+    """Makes a request for each part, and yields the audio as one file.
+
+    Files of most formats cannot be joined, so it asks for samples and encodes them here.
+    """
     require_extra("speech", "av", "soxr")
     import numpy as np
 
@@ -147,7 +162,7 @@ def _download_and_join(
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file at `path` changes only if the block succeeds."""
+    """Opens a temporary file, which replaces `path` only if the block succeeds."""
     draft = path.with_name(f".tokenwire-{secrets.token_hex(4)}.part")
     try:
         with draft.open("xb") as file:
@@ -158,7 +173,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _fill_in_wav_sizes(file: BinaryIO) -> None:
-    """A streamed WAV has placeholders for them, which strict readers take at their word."""
+    """Replaces the placeholder sizes in a streamed WAV's header, which strict readers trust."""
     size = file.tell()
     for chunk_start in (8, _WAV_HEADER_BYTES):  # each size stands just before what it counts
         file.seek(chunk_start - 4)

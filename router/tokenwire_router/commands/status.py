@@ -1,4 +1,4 @@
-"""`tokenwire status`."""
+"""`tokenwire status`, which shows a router's workers and whether it is ready."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from tokenwire_router.commands.tables import print_table
 
 
 class Worker(msgspec.Struct):
+    """One worker in the reply of `GET /v1/workers`. One that is down has no model or load."""
+
     address: str
     state: str
     problem: str | None = None
@@ -30,14 +32,16 @@ class Worker(msgspec.Struct):
 
 
 class Workers(msgspec.Struct):
+    """The reply of `GET /v1/workers`."""
+
     data: list[Worker]
-    loading: list[str] = []
+    loading: list[str]
 
 
 @click.command(context_settings=CONTEXT_SETTINGS, params=connection_flags())
 def status(**flags: Any) -> None:
     """Show a router's workers. The exit status is 0 only if it is ready."""
-    router = RouterClient.from_flags(**flags)
+    router = RouterClient(**flags)
     fleet = router.get("/v1/workers", Workers)
     if workers := fleet.data:
         titles = ["WORKER", "STATE", "MODEL", "ENGINE", "REQUESTS", "CACHE", "DIALECT"]

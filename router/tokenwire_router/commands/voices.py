@@ -1,7 +1,6 @@
-"""`tokenwire voices`."""
+"""`tokenwire voices`, which lists and changes the voices of a router."""
 
 import json
-import secrets
 from datetime import datetime
 from functools import partial
 from typing import Any, BinaryIO, get_args
@@ -11,7 +10,6 @@ import click
 import msgspec
 
 from tokenwire_common.commands import CONTEXT_SETTINGS
-from tokenwire_common.text_files import decode_text
 from tokenwire_router.commands.connection import (
     ClientError,
     RouterClient,
@@ -24,26 +22,30 @@ from tokenwire_router.speech.voice_store import Gender, Level
 
 _PATH = "/v1/audio/voices"
 
-# The same names in the environment are meant for other commands.
+# These flags read no environment variable: TOKENWIRE_MODEL, for one, is meant for `serve`.
 _flag = partial(click.option, allow_from_autoenv=False)
 
 
 class Voice(msgspec.Struct):
+    """One voice in the reply of `GET /v1/audio/voices`."""
+
     name: str
-    created_at: int | None = None
+    created_at: int | None
+    models: list[str]
     error: str | None = None
-    models: list[str] = []
 
 
 class Voices(msgspec.Struct):
+    """The reply of `GET /v1/audio/voices`."""
+
     voices: list[Voice]
-    custom_voice_models: list[str] | None = None
+    custom_voice_models: list[str]
 
     def row(self, voice: Voice) -> list[str]:
         created = "at its first use"
         if voice.created_at is not None:
             created = f"{datetime.fromtimestamp(voice.created_at):%Y-%m-%d %H:%M}"
-        elif voice.models and set(voice.models).isdisjoint(self.custom_voice_models or ()):
+        elif voice.models and set(voice.models).isdisjoint(self.custom_voice_models):
             created = "with its model"
         if voice.error:
             return [voice.name, voice.error]
@@ -80,18 +82,18 @@ def voices(
     """
     if sum(name is not None for name in (create, clone, export, delete)) > 1:
         raise ClientError("Give only one of --create, --clone, --export and --delete.")
-    router = RouterClient.from_flags(url, api_key)
+    router = RouterClient(url, api_key)
     fields = {key: value for key, value in fields.items() if value is not None}
     if create is not None:
         if bool(file) == ("gender" in fields):
             raise ClientError("--create needs either --gender or --file.")
         body = (_read_export(file) if file else {}) | fields | {"name": create}
-        router.post(_PATH, json.dumps(body).encode())
+        router.post(_PATH, json=body)
         click.echo(printable(f"Created the voice '{create}'."))
     elif clone is not None:
         if not file:
             raise ClientError("--clone needs a recording in --file.")
-        router.post(_PATH, *_form(fields | {"name": clone}, _read(file)))
+        router.post(_PATH, data=fields | {"name": clone}, files={"audio_sample": _read(file)})
         click.echo(printable(f"Created the voice '{clone}'."))
     elif file or fields:
         raise ClientError(f"--{next(iter(fields), 'file')} goes with --create or --clone.")
@@ -117,20 +119,6 @@ def _read(file: BinaryIO) -> bytes:
 
 def _read_export(file: BinaryIO) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(decode_text(_read(file)), type=dict[str, Any])
-    except (ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.convert(json.loads(_read(file)), dict[str, Any])  # takes UTF-16 too
+    except (ValueError, RecursionError, msgspec.ValidationError):
         raise ClientError("The file is not an exported voice. A recording needs --clone.") from None
-
-
-def _form(fields: dict[str, Any], sample: bytes) -> tuple[bytes, str]:
-    """A multipart body, and its content type."""
-    boundary = secrets.token_hex(16)
-    parts = {f'"{key}"': str(value).encode(errors="replace") for key, value in fields.items()}
-    parts['"audio_sample"; filename="sample"'] = sample
-    body = b"".join(
-        f"--{boundary}\r\nContent-Disposition: form-data; name={name}\r\n\r\n".encode()
-        + data
-        + b"\r\n"
-        for name, data in parts.items()
-    )
-    return body + f"--{boundary}--\r\n".encode(), f"multipart/form-data; boundary={boundary}"
