@@ -17,12 +17,11 @@ BODY = json.dumps(completion()).encode()
     ("encoding", "data"),
     [
         ("x-gzip", gzip.compress(BODY)),
-        ("GZIP, identity", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:])),
+        ("GZIP", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:])),
         ("deflate", zlib.compress(BODY)),
-        ("deflate", zlib.compress(BODY, wbits=-15)),
         ("UTF-8", BODY),
     ],
-    ids=["x-gzip", "two members", "deflate", "raw deflate", "no compression"],
+    ids=["x-gzip", "two members", "deflate", "no compression"],
 )
 def test_a_compressed_body_is_read(router, encoding, data):
     assert call(router, COMPLETIONS, data, {"Content-Encoding": encoding}).status == 200
@@ -33,11 +32,12 @@ def test_a_compressed_body_is_read(router, encoding, data):
     [
         ("deflate", zlib.compress(BODY)[:-9], "not valid deflate: it is cut short"),
         ("gzip", gzip.compress(BODY)[:-9], "not valid gzip"),
+        ("deflate", zlib.compress(BODY, wbits=-15), "not valid deflate"),
         ("br", b"?", "Send gzip, deflate"),
         ("zstd", b"?", "Send gzip, deflate"),
         ("gzip, gzip", gzip.compress(gzip.compress(BODY)), "Send gzip, deflate"),
     ],
-    ids=["cut deflate", "cut gzip", "br", "zstd", "twice"],
+    ids=["cut deflate", "cut gzip", "raw deflate", "br", "zstd", "twice"],
 )
 def test_a_body_that_cannot_be_decompressed_is_refused_with_the_cause(
     router, encoding, data, words

@@ -1,13 +1,10 @@
-"""Compressed request bodies. aiohttp would answer a cut one with silence, so it leaves them."""
+"""Decompresses request bodies. aiohttp's own decompression never answers one that is cut short."""
 
 import gzip
 import io
 import zlib
-from collections.abc import Callable
 
 from tokenwire_router.errors import bad_request, quoted
-
-Inflate = Callable[[bytes, int], bytes]
 
 
 def _gunzip(data: bytes, max_bytes: int) -> bytes:
@@ -16,31 +13,30 @@ def _gunzip(data: bytes, max_bytes: int) -> bytes:
 
 
 def _inflate(data: bytes, max_bytes: int) -> bytes:
-    has_header = bool(data) and data[0] & 0xF == zlib.DEFLATED  # some clients leave it out
-    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    inflater = zlib.decompressobj()
     inflated = inflater.decompress(data, max_bytes)
     if not inflater.eof and len(inflated) < max_bytes:
         raise EOFError("it is cut short")
     return inflated
 
 
-_READ: dict[str, Inflate] = {"gzip": _gunzip, "x-gzip": _gunzip, "deflate": _inflate}
-_NOT_READ = ("br", "zstd", "compress", "x-compress", "dcb", "dcz")
+_DECOMPRESSORS = {"gzip": _gunzip, "x-gzip": _gunzip, "deflate": _inflate}
 
 
 def find_encoding(header: str) -> str | None:
-    """A word that names no compression is ignored: clients put "UTF-8" in this header too."""
-    words = (word.strip() for word in header.lower().split(","))
-    names = [word for word in words if word in _READ or word in _NOT_READ]
-    if len(names) > 1 or (names and names[0] in _NOT_READ):
+    """Gives the compression that a Content-Encoding header names, and refuses an unknown one."""
+    name = header.strip().lower()
+    if name in ("identity", "utf-8"):  # Java clients often put their charset here
+        return None
+    if name not in _DECOMPRESSORS:
         message = f"The Content-Encoding {quoted(header)} is not supported."
         raise bad_request(f"{message} Send gzip, deflate, or a body that is not compressed.")
-    return names[0] if names else None
+    return name
 
 
 def decompress(data: bytes, encoding: str, max_bytes: int) -> bytes:
-    """Gives no more than the first `max_bytes`."""
+    """Decompresses `data`, and stops after `max_bytes` of output."""
     try:
-        return _READ[encoding](data, max_bytes)
+        return _DECOMPRESSORS[encoding](data, max_bytes)
     except (OSError, EOFError, zlib.error) as error:
         raise bad_request(f"The request body is not valid {encoding}: {error}.") from None
