@@ -172,8 +172,8 @@ class GenerateRequest(google.protobuf.message.Message):
     request_id: builtins.str
     """Names the request in logs. At most 128 characters."""
     cache_salt: builtins.str
-    """Only requests with the same salt share cached prefixes. At most 1,024 characters. An engine
-    without FEATURE_CACHE_SALT ignores it.
+    """Only requests with the same salt share cached prefixes. At most 1,024 characters. Needs
+    FEATURE_CACHE_SALT.
     """
     @property
     def prompt_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:

@@ -12,7 +12,7 @@ from tokenwire_router.context import RequestContext, choose_request_id
 from tokenwire_router.core.router import Router, shutting_down
 from tokenwire_router.runtime import metrics
 
-log = logging.getLogger("tokenwire_router.router")  # log filters know request lines by this name
+log = logging.getLogger(__name__)
 
 _SESSION_HEADERS = ("x-session-affinity", "x-claude-code-session-id", "session-id")
 
