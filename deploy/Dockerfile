@@ -1,6 +1,6 @@
 # Targets: router, router-speech, router-speech-gpu, worker, worker-gpu. From the repository's root:
 #
-#   docker build --file deploy/Dockerfile --target router --tag tokenwire-router:0.1.0 .
+#   docker build --file deploy/Dockerfile --target router --tag tokenwire-router:VERSION .
 #
 # All run as user 2000 in group 0, as vLLM's image provides, so they can share volumes.
 

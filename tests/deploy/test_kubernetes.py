@@ -3,7 +3,6 @@ import os
 import shutil
 from collections import Counter
 from functools import cache
-from importlib.metadata import version
 from itertools import pairwise
 
 import pytest
@@ -11,7 +10,7 @@ import yaml
 
 from tests.deploy.control_plane import ControlPlane
 from tests.deploy.images import IMAGES
-from tests.support.installs import ROOT, run
+from tests.support.installs import ROOT, VERSION, run
 from tests.support.processes import START_TIMEOUT_S, free_port, wait_until
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
@@ -101,7 +100,7 @@ def test_controllers_create_two_pods_of_each_kind_and_budget_them(control_plane)
 @each_overlay
 def test_ports_probes_and_grace_periods_fit_the_commands(overlay):
     for pod in pods_of(overlay).values():
-        assert (pod.tag, pod.settings["host"]) == (version("tokenwire"), "0.0.0.0")
+        assert (pod.tag, pod.settings["host"]) == (VERSION, "0.0.0.0")
         second_port = pod.settings["grpc_port" if "http" in pod.ports else "metrics_port"]
         assert set(pod.ports.values()) == {pod.settings["port"], second_port}
         for name in ("startupProbe", "readinessProbe", "livenessProbe"):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.clients import HELLO, get, sdk
-from tests.support.installs import ROOT, Environment, run
+from tests.support.installs import ROOT, VERSION, Environment, run
 from tests.support.processes import Router, program, text_model_folder
 from tests.support.text import SAMPLE, encode
 from tokenwire_router.api.http.playground import FILES_BY_PATH
@@ -52,7 +52,7 @@ def test_it_serves_a_request_and_the_playground(programs, cluster):
 
 def test_every_command_knows_its_version(programs):
     for name in ("tokenwire", "tokenwire-router", "tokenwire-worker"):
-        assert run(programs / name, "--version") == run(program(name), "--version")
+        assert run(programs / name, "--version").split()[-1] == VERSION
 
 
 def test_a_missing_extra_is_named(programs):

@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+import tomllib
 import venv
 from pathlib import Path
 
 from tests.support.processes import program
 
 ROOT = Path(__file__).parents[2]
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 
 def run(*command, env=None, **options):

@@ -8,3 +8,5 @@ resources:
   - services.yaml
   - network-policy.yaml
   - worker
+components:
+  - version

@@ -28,7 +28,7 @@ spec:
               app.kubernetes.io/name: tokenwire-router
       containers:
         - name: router
-          image: tokenwire-router:0.1.0
+          image: tokenwire-router
           args: [--worker, "workers:50051"]
           # Settings are variables, because a patch adds to these, but would replace a list of args.
           env:

@@ -31,7 +31,7 @@ spec:
               model: chat
       containers:
         - name: worker
-          image: tokenwire-worker:0.1.0
+          image: tokenwire-worker
           # Settings are variables, which leaves args free for vLLM's own.
           args: []
           env:

@@ -4,3 +4,5 @@ kind: Kustomization
 resources:
   - deployment.yaml
   - scaling.yaml
+components:
+  - ../version

@@ -11,7 +11,6 @@ spec:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
         - name: worker
-          image: tokenwire-worker-gpu:0.1.0
           resources:
             requests: { cpu: "4", memory: 16Gi }
             limits: { memory: 32Gi, nvidia.com/gpu: 1 }

@@ -5,6 +5,8 @@ resources:
   - ../cpu # or ../gpu, for the chat model
   - worker
   - voices.yaml
+images:
+  - { name: tokenwire-router, newName: tokenwire-router-speech-gpu }
 patches:
   - path: router.yaml
   # A codec's load does not show in the CPU's, so routers also follow the demand for speech.

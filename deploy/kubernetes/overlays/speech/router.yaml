@@ -12,7 +12,6 @@ spec:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
         - name: router
-          image: tokenwire-router-speech-gpu:0.1.0
           env:
             - name: HF_TOKEN
               valueFrom:
