@@ -17,11 +17,11 @@ CONTEXT_SETTINGS = {
 
 
 class StartupError(click.ClickException):
-    """A cause that the operator can mend. It is printed as one line, with no traceback."""
+    """An error at start-up that the operator can fix. It is printed as one line."""
 
 
 class PortOption(click.Option):
-    """Kubernetes sets `<SERVICE>_PORT=tcp://...` in pods, which is not a setting meant for us."""
+    """A port flag that ignores the `<SERVICE>_PORT=tcp://...` variables that Kubernetes sets."""
 
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         value = super().resolve_envvar_value(ctx)
@@ -29,13 +29,15 @@ class PortOption(click.Option):
 
 
 class CommaSeparated(click.types.StringParamType):
-    """For a flag that repeats. Its environment variable holds the values with commas between."""
+    """The type of a flag that repeats. In its environment variable, commas separate the values."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
         return [value.strip() for value in rv.split(",") if value.strip()]
 
 
 class Seconds(click.FloatRange):
+    """The type of a flag that takes a finite duration in seconds."""
+
     name = "seconds"
 
     def __init__(self, *, allow_zero: bool = False) -> None:
@@ -52,12 +54,13 @@ PORT = click.IntRange(0, 65535)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def obey_sigint() -> None:
-    """A shell starts its background jobs with SIGINT ignored. Ours stop at it, loading or not."""
+def restore_sigint() -> None:
+    """Makes SIGINT stop the process, though a shell starts background jobs with it ignored."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raises an error that names the pip extra to install, unless all `modules` are installed."""
     if not all(find_spec(module) for module in modules):
         raise StartupError(
             f"This needs the '{extra}' extra: run pip install '.[{extra}]' in tokenwire's folder."
@@ -65,7 +68,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def model_flags() -> list[click.Parameter]:
-    """How a model is run: a worker's flags that `tokenwire serve` has too, and passes on."""
+    """Gives the worker's flags that `tokenwire serve` also takes, and passes to its workers."""
     return [
         click.Option(
             ["--engine"],

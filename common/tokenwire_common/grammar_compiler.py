@@ -1,6 +1,7 @@
-"""The process that tries grammars: one JSON string a line in, its error or "" a line out.
+"""The child process in which `grammars.py` test-compiles grammars.
 
-Its argument is the CPU time that a grammar may take, in seconds. Beyond that, SIGPROF ends it.
+It reads one grammar on each line, as a JSON string, and writes its error or an empty string. Its
+argument is the CPU time that a grammar may take, in seconds. Beyond that, SIGPROF ends it.
 """
 
 import json

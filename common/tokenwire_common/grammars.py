@@ -1,7 +1,7 @@
-"""Tries a grammar before any engine gets it. The router does so too, to refuse before headers.
+"""Checks that a grammar compiles, before the router sends headers or an engine gets it.
 
-That happens in a child process, because llguidance overflows its stack on some schemas, such as
-a long chain of references, and cannot be interrupted on others.
+It is compiled in a child process, because llguidance overflows its stack on some schemas, such as a
+long chain of references, and cannot be interrupted on others.
 """
 
 import asyncio
@@ -22,17 +22,17 @@ from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, MAX_GRAMMAR_BYTES, Re
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 _COMMAND = [sys.executable, "-P", "-m", "tokenwire_common.grammar_compiler"]
-_NUM_REMEMBERED = 4096
-_QUICK_S = 0.25
+_MAX_CACHED = 4096
+_QUICK_LIMIT_S = 0.25
 _OVERFLOW_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 _POSITION = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
 
 
 class _Compiler:
-    """A process and its queue. It starts at first use, and again after a grammar has ended it."""
+    """One compiler process and its bounded queue. It starts at first use, and after a crash."""
 
-    def __init__(self, what: str, limit_s: float, max_waiting: int) -> None:
-        self._what = what
+    def __init__(self, name: str, limit_s: float, max_waiting: int) -> None:
+        self._name = name
         self._limit_s = limit_s
         self._max_waiting = max_waiting
         self._num_waiting = 0
@@ -40,19 +40,20 @@ class _Compiler:
         self._process: subprocess.Popen[bytes] | None = None
 
     async def find_error(self, grammar: str) -> str | None:
-        """Gives "" for a good grammar, and None for one that needs more CPU time than it got."""
+        """Gives the compile error: "" if there is none, or None if the CPU time ran out."""
         if self._num_waiting == self._max_waiting:
             message = (
-                f"The queue of {self._what} to compile is at its limit of {self._max_waiting}."
+                f"The queue of {self._name} to compile is at its limit of {self._max_waiting}."
             )
             raise RequestError(f"{message} Try again shortly.", code=pb.ERROR_CODE_OVERLOADED)
         self._num_waiting += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._ask, grammar))
+            return await asyncio.wrap_future(self._thread.submit(self._compile, grammar))
         finally:
             self._num_waiting -= 1
 
-    def _ask(self, grammar: str) -> str | None:
+    def _compile(self, grammar: str) -> str | None:
+        """Sends the grammar to the process, and blocks until it answers or ends."""
         if not self._process or self._process.poll() is not None:
             command = [*_COMMAND, str(self._limit_s)]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -70,11 +71,15 @@ class _Compiler:
         raise RuntimeError(f"The grammar compiler exited with the status {process.returncode}.")
 
 
-class _Verdicts:
-    """Compiles each grammar once, however many ask. A slow one holds up only other slow ones."""
+class _CompileCache:
+    """Compiles each grammar once, and caches the result.
+
+    A grammar that is not done quickly moves to a second process, where it delays only other slow
+    ones.
+    """
 
     def __init__(self) -> None:
-        self._quick = _Compiler("schemas", _QUICK_S, max_waiting=1024)
+        self._quick = _Compiler("schemas", _QUICK_LIMIT_S, max_waiting=1024)
         self._slow = _Compiler("slow schemas", GRAMMAR_TIMEOUT_S, max_waiting=8)
         self._errors: OrderedDict[bytes, str] = OrderedDict()
         self._pending: dict[bytes, asyncio.Task[str]] = {}
@@ -98,20 +103,23 @@ class _Verdicts:
                 f"it takes longer to compile than the limit of {GRAMMAR_TIMEOUT_S} s of CPU time"
             )
         self._errors[digest] = error
-        if len(self._errors) > _NUM_REMEMBERED:
+        if len(self._errors) > _MAX_CACHED:
             self._errors.popitem(last=False)
         return error
 
 
-_verdicts = _Verdicts()
+_cache = _CompileCache()
 
 
 async def check_grammar(grammar: pb.Grammar, field: str = "grammar") -> str:
-    """Gives it as Lark, the one form that both engines take, so that they lay JSON out alike."""
+    """Checks that `grammar` compiles, and gives it as Lark.
+
+    Both engines are given that form, so that they lay out JSON alike.
+    """
     if grammar.ByteSize() > MAX_GRAMMAR_BYTES:
         raise cannot_enforce(f"it is larger than the limit of {MAX_GRAMMAR_BYTES >> 10} KiB", field)
     lark = grammar.lark if grammar.HasField("lark") else _schema_to_lark(grammar.json_schema, field)
-    if error := await _verdicts.find_error(lark):
+    if error := await _cache.find_error(lark):
         raise cannot_enforce(error, field)
     return lark
 
@@ -123,6 +131,7 @@ def json_rule(schema: dict[str, Any], *, lenient: bool = False) -> str:
 
 
 def cannot_enforce(cause: str, field: str = "grammar") -> RequestError:
+    """Makes the error that refuses a schema or a grammar."""
     return RequestError(f"The schema or grammar cannot be enforced: {cause}.", field)
 
 

@@ -11,9 +11,9 @@ _LOG_IN = "set HF_TOKEN to a token of that account, or run `hf auth login`"
 def fetch_checkpoint(
     source: str, patterns: Sequence[str], ignore: Sequence[str] = (), revision: str | None = None
 ) -> Path:
-    """The folder of `source`. From the hub, only files that match `patterns` are downloaded.
+    """Gives the local folder of `source`, after downloading the files that match `patterns`.
 
-    A folder from the hub is named after the commit that `revision` stood for.
+    A folder from the hub is named after the commit that `revision` resolved to.
     """
     if (folder := Path(source).expanduser()).is_dir():
         return folder.resolve()

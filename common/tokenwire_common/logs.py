@@ -1,4 +1,4 @@
-"""Log lines, as text or JSON. Whatever a message holds, it stays on its own line."""
+"""Formats log records as text or JSON, escaped so that no message can forge another line."""
 
 import json
 import logging
@@ -16,6 +16,7 @@ _NEEDS_QUOTES = re.compile(r"[^\w./:-]|^$")
 
 
 def start_logging(package: str, log_format: str) -> None:
+    """Sends the log to standard error: `package` from INFO up, and libraries from WARNING up."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler])
@@ -23,11 +24,13 @@ def start_logging(package: str, log_format: str) -> None:
 
 
 def log_fields(log: logging.Logger, message: str, fields: dict[str, Any]) -> None:
-    """Fields that are None are left out."""
+    """Logs `message` at INFO with structured fields. Those that are None are left out."""
     log.info(message, extra={"fields": {k: v for k, v in fields.items() if v is not None}})
 
 
 class _TextFormatter(logging.Formatter):
+    """Writes a record as one line, with its fields as `key=value`."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record)} {record.levelname} {record.name}: {record.getMessage()}"
         for key, value in getattr(record, "fields", {}).items():
@@ -41,6 +44,8 @@ class _TextFormatter(logging.Formatter):
 
 
 class _JsonFormatter(logging.Formatter):
+    """Writes a record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": round(record.created, 3),

@@ -17,14 +17,19 @@ from tokenwire_protos.v1.worker_pb2_grpc import WorkerServicer, add_WorkerServic
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
-_LAST_MESSAGES_S = 2
+_STOP_GRACE_S = 2
 
 
 class RpcServer:
-    """Services stream with `context.write`: a suspended generator would outlive its call."""
+    """Serves a `Worker` service, and optionally `Speech`, on one port.
+
+    Services must stream with `context.write`, because a suspended generator would outlive its call.
+    """
 
     def __init__(self, service: object, keyring: Keyring) -> None:
-        self._server = grpc.aio.server(interceptors=[_KeyCheck(keyring)], options=SERVER_OPTIONS)
+        self._server = grpc.aio.server(
+            interceptors=[_AuthInterceptor(keyring)], options=SERVER_OPTIONS
+        )
         self._health = health.aio.HealthServicer()
         self.is_serving: bool | None = None
         add_WorkerServicer_to_server(cast(WorkerServicer, service), self._server)
@@ -32,12 +37,12 @@ class RpcServer:
         self._names = [pb.DESCRIPTOR.services_by_name["Worker"].full_name]
 
     def add_speech(self, service: object) -> None:
-        """Comes before `start`."""
+        """Adds the `Speech` service. Call it before `start`."""
         add_SpeechServicer_to_server(cast(SpeechServicer, service), self._server)
         self._names.append(speech_pb2.DESCRIPTOR.services_by_name["Speech"].full_name)
 
     async def start(self, host: str, port: int, tls: grpc.ServerCredentials | None) -> str:
-        """Gives the address that it listens on."""
+        """Starts to listen, and gives the address with the port that was bound."""
         names = [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
         address = join_address(host, port)
@@ -52,6 +57,7 @@ class RpcServer:
         return join_address(host, port)
 
     async def set_serving(self, is_serving: bool) -> None:
+        """Sets what gRPC's health check reports, for the server and each service."""
         if is_serving != self.is_serving:
             self.is_serving = is_serving
             reply = health_pb2.HealthCheckResponse
@@ -59,19 +65,21 @@ class RpcServer:
                 await self._health.set(service, reply.SERVING if is_serving else reply.NOT_SERVING)
 
     async def stop(self) -> None:
-        await self._server.stop(_LAST_MESSAGES_S)
+        await self._server.stop(_STOP_GRACE_S)
 
 
-class _KeyCheck(grpc.aio.ServerInterceptor):
+class _AuthInterceptor(grpc.aio.ServerInterceptor):
+    """Refuses each call that lacks a valid key, except for health checks."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], call: grpc.HandlerCallDetails
     ) -> Any:
-        is_probe = call.method.startswith(f"/{health.SERVICE_NAME}/")
+        is_health_check = call.method.startswith(f"/{health.SERVICE_NAME}/")
         authorization = str(dict(call.invocation_metadata).get("authorization", ""))
-        if is_probe or self._keyring.accepts(authorization):
+        if is_health_check or self._keyring.accepts(authorization):
             return await continuation(call)
         return grpc.stream_stream_rpc_method_handler(_refuse)
 

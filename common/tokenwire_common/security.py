@@ -1,4 +1,4 @@
-"""Keys, and what protects the link between a router and its workers."""
+"""API keys, TLS certificates, and the security settings of the link from router to worker."""
 
 import hashlib
 import hmac
@@ -16,7 +16,7 @@ from tokenwire_common.commands import FILE, StartupError
 
 
 class Keyring:
-    """With no keys, it lets everyone in."""
+    """The keys that a server accepts. With none, it accepts every request."""
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._digests = [_digest(check_key(key)) for key in keys]
@@ -26,6 +26,7 @@ class Keyring:
         return not self._digests
 
     def accepts(self, authorization: str) -> bool:
+        """Whether an `Authorization` header holds one of the keys as a bearer token."""
         if self.is_open:
             return True
         scheme, _, key = authorization.partition(" ")
@@ -36,6 +37,7 @@ class Keyring:
 
 
 def check_key(key: str) -> str:
+    """Gives the key without surrounding whitespace, or raises if no header could carry it."""
     key = key.strip()  # a Secret made from a file ends with a newline
     if not (key and key.isascii() and key.isprintable()):
         raise StartupError("A key or token must be printable ASCII, and not empty.")
@@ -62,6 +64,7 @@ class Certificate:
 
     @classmethod
     def of(cls, chain: Path | None, key: Path | None, flag: str) -> "Certificate | None":
+        """Checks the files given as `FLAG-cert` and `FLAG-key`. Gives None if neither was given."""
         if chain is None and key is None:
             return None
         if chain is None or key is None:
@@ -89,7 +92,7 @@ class Certificate:
 
 @dataclass(frozen=True)
 class LinkSecurity:
-    """One end's settings. Both ends take the same flags."""
+    """The token and TLS settings of one end of a router's link to a worker."""
 
     token: str | None = None
     certificate: Certificate | None = None
@@ -106,11 +109,13 @@ class LinkSecurity:
 
     @classmethod
     def take_from(cls, flags: dict[str, Any]) -> "LinkSecurity":
+        """Removes the `--link-*` values from `flags`, and builds the settings from them."""
         token = flags.pop("link_token")
         certificate = Certificate.of(flags.pop("link_cert"), flags.pop("link_key"), "--link")
         return cls(None if token is None else check_key(token), certificate, flags.pop("link_ca"))
 
     def server_credentials(self) -> grpc.ServerCredentials | None:
+        """Gives the worker's TLS credentials, or None for plain text."""
         if self.peer_ca and not self.certificate:
             raise StartupError("On a worker, --link-ca needs --link-cert and --link-key.")
         return self.certificate.server_credentials(self.peer_ca) if self.certificate else None
@@ -120,6 +125,7 @@ class LinkSecurity:
         return bool(self.peer_ca or self.certificate)
 
     def client_context(self) -> ssl.SSLContext | None:
+        """Gives the router's TLS context, or None for plain text."""
         if not self.uses_tls:
             return None
         context = ssl.create_default_context(cafile=self.peer_ca)

@@ -35,6 +35,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def split_files(files: dict[str, bytes]) -> Iterator[pb.FileChunk]:
+    """Cuts a tokenizer's files into the messages that `GetTokenizer` streams."""
     for name, data in files.items():
         for start in range(0, len(data), _FILE_CHUNK_BYTES):
             yield pb.FileChunk(name=name, data=data[start : start + _FILE_CHUNK_BYTES])

@@ -43,7 +43,7 @@ _SAMPLING_BOUNDS = {
 
 
 class RequestError(Exception):
-    """Why one request cannot be served. `field` names the part at fault, where one is."""
+    """The reason why a request cannot be served. `field` names the field at fault, if any."""
 
     def __init__(
         self,
@@ -57,6 +57,7 @@ class RequestError(Exception):
 
 
 def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
+    """Raises `RequestError` unless `model` can serve `request`."""
     check_model_name(request.model, model)
     _check_lengths(request, model)
     _check_sampling(request.sampling, model)
@@ -93,6 +94,7 @@ def check_token_ids(field: str, token_ids: Collection[int], model: pb.Model) -> 
 
 
 def check_prompt_length(num_tokens: int, model: pb.Model, *, at_least: bool = False) -> None:
+    """Raises if the prompt fills the context. With `at_least`, the count is a lower bound."""
     if num_tokens >= model.context_length:
         raise RequestError(
             f"This model's maximum context length is {model.context_length} tokens. The prompt "

@@ -1,4 +1,4 @@
-"""The `tokenwire` and `tokenwire-router` commands. They import late, to answer `--help` at once."""
+"""The `tokenwire` and `tokenwire-router` commands. Slow imports wait, so `--help` is quick."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from tokenwire_common.commands import (
     CONTEXT_SETTINGS,
     CommaSeparated,
     model_flags,
-    obey_sigint,
+    restore_sigint,
 )
 from tokenwire_common.logs import start_logging
 from tokenwire_common.security import LinkSecurity
@@ -38,8 +38,8 @@ def router(worker: tuple[str, ...], **flags: Any) -> None:
 
     Each flag is also an environment variable: --batch-size is TOKENWIRE_BATCH_SIZE.
     """
-    obey_sigint()
-    _settle_libraries()
+    restore_sigint()
+    _configure_libraries()
     from tokenwire_router.commands.server import run_router
     from tokenwire_router.fleet.discovery import Target
 
@@ -85,8 +85,8 @@ def serve(
     Each flag is also an environment variable: --batch-size is TOKENWIRE_BATCH_SIZE. The workers
     see the same environment, so their own flags can be given that way.
     """
-    obey_sigint()
-    _settle_libraries()
+    restore_sigint()
+    _configure_libraries()
     from tokenwire_router.commands.local import run_locally, share_of_gpu
 
     log_format = flags.pop("log_format")
@@ -103,8 +103,8 @@ def serve(
     uvloop.run(run_locally(settings, models, worker_flags))
 
 
-def _settle_libraries() -> None:
-    """They read these settings as they are imported."""
+def _configure_libraries() -> None:
+    """Sets the environment variables that libraries read as they are imported."""
     # Without this, transformers warns that torch is missing, as it should be here.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     # Prompts are encoded one at a time, so a pool of threads would only spin.

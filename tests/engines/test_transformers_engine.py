@@ -86,7 +86,7 @@ async def test_a_resumed_seeded_request_goes_on_the_same_way(folder):
 
 
 async def test_a_grammar_compiler_that_breaks_fails_its_request_alone(folder, monkeypatch):
-    monkeypatch.setattr(grammars, "_verdicts", grammars._Verdicts())
+    monkeypatch.setattr(grammars, "_cache", grammars._CompileCache())
     monkeypatch.setattr(grammars, "_COMMAND", [sys.executable, "-c", "input(); exit(3)"])
     job = request([1, 2], grammar={"lark": 'start: "never compiled"'})
     async with Run(load(folder)) as run:

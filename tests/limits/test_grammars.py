@@ -41,7 +41,7 @@ def test_a_slow_schema_is_compiled_once_for_its_cpu_time_and_holds_up_no_quick_o
 
 
 async def test_the_queue_is_bounded_and_a_refusal_for_that_is_not_remembered(monkeypatch):
-    monkeypatch.setattr(grammars, "_verdicts", grammars._Verdicts())
+    monkeypatch.setattr(grammars, "_cache", grammars._CompileCache())
 
     def check(number):
         return grammars.check_grammar(pb.Grammar(json_schema=json.dumps({"const": number})))

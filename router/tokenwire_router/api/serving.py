@@ -1,4 +1,4 @@
-"""What happens around each client request, whatever its protocol: it is counted and logged."""
+"""Counts, logs and traces each client request, whatever its protocol."""
 
 import asyncio
 import logging
@@ -19,8 +19,9 @@ _SESSION_HEADERS = ("x-session-affinity", "x-claude-code-session-id", "session-i
 
 @contextmanager
 def serving(router: Router, route: str, headers: Mapping[str, str]) -> Iterator[RequestContext]:
-    """Any error leaves the block as a `Failure`. A draining router waits for the block to end.
+    """Wraps one request: yields its context, and records its outcome when the block ends.
 
+    Any error leaves the block as a `Failure`. A draining router waits for the block to end.
     `headers` are looked up by their names in lower case.
     """
     context = RequestContext(choose_request_id(headers.get("x-request-id", "")), route)
@@ -28,20 +29,20 @@ def serving(router: Router, route: str, headers: Mapping[str, str]) -> Iterator[
     if router.tracer:
         context.stays = []
     router.num_requests += 1
-    has_left = False
+    is_cancelled = False
     try:
         if router.is_draining:
             raise shutting_down()
         yield context
     except asyncio.CancelledError:
-        has_left = True
+        is_cancelled = True
         raise
     except Exception as error:
         raise context.fail(error) from None
     finally:
         router.num_requests -= 1
         router.budget.release(context)
-        outcome = "cancelled" if has_left else "ok"
+        outcome = "cancelled" if is_cancelled else "ok"
         if context.failure:
             outcome = "failed" if context.failure.kind.is_ours else "refused"
         metrics.observe(context, outcome)

@@ -142,6 +142,7 @@ def router_flags() -> list[click.Parameter]:
 
 
 def make_settings(flags: dict[str, Any], link: LinkSecurity) -> Settings:
+    """Builds the settings from the parsed flags, and reads the key file and the certificate."""
     api_keys = (*flags.pop("api_key"), *_read_keys(flags.pop("api_key_file")))
     tls = Certificate.of(flags.pop("tls_cert"), flags.pop("tls_key"), "--tls")
     origins = tuple(origin.lower().rstrip("/") for origin in flags.pop("cors_origin"))

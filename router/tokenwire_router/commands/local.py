@@ -22,6 +22,8 @@ _CODEC_GPU_SHARE = 0.1
 
 
 class LocalWorker:
+    """A worker that `tokenwire serve` runs as a child process."""
+
     def __init__(self, model: str, process: asyncio.subprocess.Process) -> None:
         self._model = model
         self._process = process
@@ -46,6 +48,7 @@ class LocalWorker:
             raise StartupError(f"The worker for {self._model} ended with status {status}.")
 
     async def _read_output(self) -> None:
+        """Reads the worker's address from its output, and copies the rest to standard error."""
         assert self._process.stdout
         while not self.target and (line := await self._process.stdout.readline()):
             if line.startswith(b"Listening on "):
@@ -56,6 +59,7 @@ class LocalWorker:
             os.write(sys.stderr.fileno(), data)
 
     async def stop(self) -> None:
+        """Asks the worker to exit by closing its standard input, and kills it if it does not."""
         assert self._process.stdin
         self._process.stdin.close()
         with suppress(TimeoutError):
@@ -66,7 +70,7 @@ class LocalWorker:
 
 
 def share_of_gpu(models: Sequence[str], total: float, revision: str | None = None) -> float:
-    """What each worker may take, once each Spark-TTS model's codec has its part."""
+    """Gives each worker's share of GPU memory, after setting some aside for Spark-TTS codecs."""
     configs = ["config.json", "LLM/config.json"]
     folders = [fetch_checkpoint(model, configs, revision=revision) for model in models]
     num_codecs = sum((folder / "LLM").is_dir() for folder in folders)
@@ -74,6 +78,7 @@ def share_of_gpu(models: Sequence[str], total: float, revision: str | None = Non
 
 
 async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence[str]) -> None:
+    """Runs a router and its workers until it is stopped, or a worker ends."""
     workers: list[LocalWorker] = []
 
     async def watch_until(condition: Callable[[], object], interval_s: float = 0.05) -> None:
@@ -110,6 +115,7 @@ async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence
 
 
 def _example(url: str, model: pb.Model, settings: Settings) -> str:
+    """Gives a curl command that tries `model`."""
     body: dict[str, object] = {"model": model.name}
     if model.kind != pb.MODEL_KIND_TEXT:
         command = f"curl {url}/v1/audio/speech -o hello.mp3"

@@ -83,7 +83,11 @@ def say(
     parts = list(split_text(_choose_text(words, file, encoding)))
 
     try:
-        with nullcontext(sys.stdout.buffer) if output == "-" else _replacing(Path(output)) as audio:
+        with (
+            nullcontext(sys.stdout.buffer)
+            if output == "-"
+            else _atomic_write(Path(output)) as audio
+        ):
             if len(parts) == 1:
                 _write(_download(router, request | {"input": parts[0]}), audio)
             else:
@@ -161,15 +165,15 @@ def _download_and_join(
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Opens a temporary file, which replaces `path` only if the block succeeds."""
-    draft = path.with_name(f".tokenwire-{secrets.token_hex(4)}.part")
+    temporary = path.with_name(f".tokenwire-{secrets.token_hex(4)}.part")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             yield file
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _fill_in_wav_sizes(file: BinaryIO) -> None:

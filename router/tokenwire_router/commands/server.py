@@ -1,4 +1,4 @@
-"""A router's life: listen, serve until told to stop, then drain."""
+"""Runs a router: it listens, serves until it is told to stop, and then drains."""
 
 import asyncio
 import gc
@@ -29,7 +29,7 @@ from tokenwire_router.runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
-_LAST_WRITES_S = 1
+_SHUTDOWN_TIMEOUT_S = 1
 _DRAIN_POLL_S = 0.05
 # Requests leave few cycles. At Python's 700, the collector would walk each of them as it arrives.
 _NEW_OBJECTS_PER_COLLECTION = 50_000
@@ -44,16 +44,18 @@ async def run_router(settings: Settings, workers: list[Target]) -> None:
 
 
 class RouterServer:
+    """A `Router` with its HTTP and gRPC ports, which are open inside `async with`."""
+
     url: str
 
     def __init__(self, settings: Settings) -> None:
         self.router = Router(settings)
         self._settings = settings
-        self._closers = AsyncExitStack()
+        self._exit_stack = AsyncExitStack()
         self._interrupted = asyncio.Event()
         self._terminated = asyncio.Event()
         self._runner = web.AppRunner(
-            create_app(self.router), handler_cancellation=True, shutdown_timeout=_LAST_WRITES_S
+            create_app(self.router), handler_cancellation=True, shutdown_timeout=_SHUTDOWN_TIMEOUT_S
         )
 
     async def __aenter__(self) -> Self:
@@ -67,27 +69,25 @@ class RouterServer:
         if router.keyring.is_open and not is_loopback(settings.host):
             log.warning("Anyone who can reach %s may use this router: it has no key", settings.host)
 
-        async with AsyncExitStack() as closers:
+        async with AsyncExitStack() as stack:
             await self._runner.setup()
-            closers.push_async_callback(self._runner.cleanup)
-            closers.callback((await self._listen_for_http()).close)
+            stack.push_async_callback(self._runner.cleanup)
+            stack.callback((await self._listen_for_http()).close)
             if settings.grpc_port is not None:
-                address = await closers.enter_async_context(
-                    serving_grpc(router, settings.grpc_port)
-                )
+                address = await stack.enter_async_context(serving_grpc(router, settings.grpc_port))
                 log.info("Serving gRPC on %s", address)
-            closers.push_async_callback(router.close)  # first, while clients can still be told
-            self._closers = closers.pop_all()
+            stack.push_async_callback(router.close)  # first, while clients can still be told
+            self._exit_stack = stack.pop_all()
         # A full collection would otherwise walk every imported module, and pause all streams.
         gc.freeze()
         gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._closers.aclose()
+        await self._exit_stack.aclose()
 
     async def run_until_stopped(self, *jobs: Coroutine[Any, Any, None]) -> None:
-        """Returns at SIGINT, or once drained after SIGTERM. Raises what any of `jobs` raises."""
+        """Serves until SIGINT, or until drained after SIGTERM. Raises what any of `jobs` raises."""
         waits = [self._interrupted.wait(), self._drain_at_sigterm(), watch_loop_lag(), *jobs]
         tasks = [asyncio.create_task(wait) for wait in waits]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Reads the text to speak from a file or a pipe, however it was saved."""
+"""Reads the text for `tokenwire say`, and cuts it into requests."""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
 def read_text(file: BinaryIO, encoding: str | None) -> str:
+    """Reads a file or a pipe as plain text, without terminal colours and with Unix line ends."""
     data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ClientError(f"The text is longer than the limit of {_MAX_BYTES >> 20} MiB.")
@@ -37,12 +38,12 @@ def read_text(file: BinaryIO, encoding: str | None) -> str:
 
 
 def split_text(text: str) -> Iterator[str]:
-    """Parts that each fit a request, cut at the largest break that their second half has."""
+    """Cuts `text` into parts that fit a request, each at the largest break in its second half."""
     start, fence = 0, ""
     size = MAX_SPEECH_CHARS - len(_FENCE)
     while len(fence) + len(text) - start > MAX_SPEECH_CHARS:
-        found = ((text.rfind(mark, start + size // 2, start + size), mark) for mark in _BREAKS)
-        end = next((at + len(mark) for at, mark in found if at >= 0), start + size)
+        found = ((text.rfind(sep, start + size // 2, start + size), sep) for sep in _BREAKS)
+        end = next((at + len(sep) for at, sep in found if at >= 0), start + size)
         yield (part := fence + text[start:end])
         start, fence = end, _FENCE * (len(re.findall("(?m)^ *```", part)) % 2)
     yield fence + text[start:]

@@ -1,4 +1,4 @@
-"""One bound on the memory that all requests together hold, whichever edge they came by."""
+"""The limit on the memory that all requests hold together, whatever their protocol."""
 
 import asyncio
 
@@ -12,23 +12,23 @@ from tokenwire_router.runtime.limits import (
 )
 from tokenwire_router.runtime.memory import return_freed_memory
 
-_WORTH_RETURNING_BYTES = 32 << 20
-_RETURN_AFTER_S = 2
+_TRIM_THRESHOLD_BYTES = 32 << 20
+_TRIM_DELAY_S = 2
 
 
 class ByteBudget:
-    """Refuses the largest requests first.
+    """Counts the bytes that requests hold, and refuses the largest first when they run out.
 
     A small request always passes, and huge ones cannot take the part that is kept for ordinary
-    ones, such as an agent's turn. What a call holds is released as it ends.
+    ones, such as an agent's turn. `serving` releases what a request holds when it ends.
     """
 
     def __init__(self) -> None:
         self.num_bytes_held = 0
-        self._is_return_due = False
+        self._is_trim_due = False
 
     def check_room(self, context: RequestContext, num_bytes: int) -> None:
-        """Raises if the call could not now hold that much in all."""
+        """Raises if the request could not hold a total of `num_bytes` now."""
         if num_bytes <= SMALL_REQUEST_BYTES:
             return
         is_huge = num_bytes > ORDINARY_REQUEST_BYTES
@@ -41,29 +41,31 @@ class ByteBudget:
             raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
 
     def hold(self, context: RequestContext, num_bytes: int) -> None:
-        """Sets what the call holds in all, or raises. To hold less is never refused."""
+        """Sets the total that the request holds, or raises. Holding less is never refused."""
         if num_bytes > context.num_bytes_held:
             self.check_room(context, num_bytes)
         self.num_bytes_held += num_bytes - context.num_bytes_held
         context.num_bytes_held = num_bytes
 
     def add(self, context: RequestContext, num_bytes: int) -> None:
+        """Adds to what the request holds, or raises."""
         self.hold(context, context.num_bytes_held + num_bytes)
 
     def release_if_ordinary(self, context: RequestContext) -> None:
-        """For a request that has been admitted: its permit now bounds how many there are."""
+        """Releases an admitted request unless it is huge. Admission already limits their number."""
         if context.num_bytes_held <= ORDINARY_REQUEST_BYTES:
             self.release(context)
 
     def release(self, context: RequestContext) -> None:
+        """Releases all that the request holds. After heavy use, it also schedules a heap trim."""
         if not context.num_bytes_held:
             return
         was_huge = context.num_bytes_held > ORDINARY_REQUEST_BYTES
-        if (was_huge or self.num_bytes_held > _WORTH_RETURNING_BYTES) and not self._is_return_due:
-            self._is_return_due = True
-            asyncio.get_running_loop().call_later(_RETURN_AFTER_S, self._return_memory)
+        if (was_huge or self.num_bytes_held > _TRIM_THRESHOLD_BYTES) and not self._is_trim_due:
+            self._is_trim_due = True
+            asyncio.get_running_loop().call_later(_TRIM_DELAY_S, self._trim_heap)
         self.hold(context, 0)
 
-    def _return_memory(self) -> None:
-        self._is_return_due = False
+    def _trim_heap(self) -> None:
+        self._is_trim_due = False
         asyncio.get_running_loop().run_in_executor(None, return_freed_memory)

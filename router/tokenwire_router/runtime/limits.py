@@ -1,4 +1,4 @@
-"""What one client may cost. The wire's own limits are in `tokenwire_protos.validation`."""
+"""The limits on clients' requests. Those of the wire are in `tokenwire_protos.validation`."""
 
 MAX_HEADER_BYTES = 32 << 10  # for each
 MAX_HEADERS = 128

@@ -7,6 +7,6 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 
 
 def return_freed_memory() -> None:
-    """glibc would keep the holes in its heaps for good. This blocks, but lets go of the GIL."""
+    """Trims glibc's heaps, which otherwise keep freed memory. It blocks, but releases the GIL."""
     if _malloc_trim:
         _malloc_trim(0)

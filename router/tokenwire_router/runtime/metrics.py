@@ -39,7 +39,7 @@ SESSIONS = Gauge("tokenwire_realtime_sessions", "Open Realtime sessions.")
 HELD_BYTES = Gauge("tokenwire_held_bytes", "What requests hold of the byte budget.")
 _TASKS = Gauge("tokenwire_tasks", "Tasks on the event loop.")
 _TASKS.set_function(lambda: len(asyncio.all_tasks()))
-_BATCH = Histogram(
+_TOKENS_PER_WRITE = Histogram(
     "tokenwire_tokens_per_write",
     "A streamed request's output tokens, divided by its writes to the client.",
     ["model"],
@@ -49,11 +49,12 @@ _BATCH = Histogram(
 
 _BY_MODEL = (
     *(_REQUESTS, _TOKENS, _HEARTBEATS, _FAILOVERS, _UNDERRUNS, _STUCK, _UNREAD_CALLS),
-    *(_FIRST_BYTE, _FIRST_TOKEN, _FIRST_AUDIO, TOKEN_GAP, _BATCH),
+    *(_FIRST_BYTE, _FIRST_TOKEN, _FIRST_AUDIO, TOKEN_GAP, _TOKENS_PER_WRITE),
 )
 
 
 def observe(context: RequestContext, outcome: str) -> None:
+    """Records a request that has ended."""
     model = context.model or ""
     _REQUESTS.labels(context.route, model, outcome).inc()
     if not model:
@@ -74,15 +75,17 @@ def observe(context: RequestContext, outcome: str) -> None:
         if happened_at:
             histogram.labels(model).observe(happened_at - context.started_at)
     if context.num_writes and context.output_tokens:
-        _BATCH.labels(model).observe(context.output_tokens / context.num_writes)
+        _TOKENS_PER_WRITE.labels(model).observe(context.output_tokens / context.num_writes)
 
 
 def forget_model(name: str) -> None:
+    """Removes the series of a model that is no longer served."""
     for metric in _BY_MODEL:
         metric.remove_by_labels({"model": name})
 
 
 async def watch_loop_lag() -> None:
+    """Measures how late the event loop's timers fire, until it is cancelled."""
     while True:
         due_at = time.monotonic() + _LAG_PROBE_S
         await asyncio.sleep(_LAG_PROBE_S)

@@ -15,29 +15,30 @@ _HUGE_BYTES = 1 << 20
 
 
 class BoundedExecutor:
-    """Threads with a bounded queue of their own, so that one kind of work delays no other."""
+    """A thread pool with a bounded queue, so that one kind of work delays no other."""
 
-    def __init__(self, what: str, num_threads: int, max_waiting: int) -> None:
-        self._what = what
-        self._threads = ThreadPoolExecutor(num_threads, what)
+    def __init__(self, name: str, num_threads: int, max_waiting: int) -> None:
+        self._name = name
+        self._threads = ThreadPoolExecutor(num_threads, name)
         self._max_waiting = max_waiting
         self._num_waiting = 0
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Runs `work` on a thread, or refuses it as overload if the queue is full."""
         if self._num_waiting == self._max_waiting:
-            message = f"The queue of {self._what} is at its limit of {self._max_waiting}."
+            message = f"The queue of {self._name} is at its limit of {self._max_waiting}."
             raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
         # The executor keeps a cancelled job until its turn comes, but must not keep its request.
         job = [work]
         self._num_waiting += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, _do, job)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, _run_job, job)
         finally:
             self._num_waiting -= 1
             job.clear()
 
 
-def _do(job: list[Callable[[], T]]) -> T:
+def _run_job(job: list[Callable[[], T]]) -> T:
     return job.pop()()
 
 
@@ -47,6 +48,7 @@ _huge = BoundedExecutor("huge requests", num_threads=1, max_waiting=256)
 
 
 async def offload(num_bytes: int, work: Callable[[], T]) -> T:
+    """Runs `work` on a thread, or at once if its input of `num_bytes` is small."""
     if num_bytes <= _INLINE_BYTES:
         return work()
     return await (_large if num_bytes <= _HUGE_BYTES else _huge).run(work)

@@ -11,7 +11,10 @@ Write = tuple[asyncio.Transport, bytes]
 
 
 class SendQueue:
-    """Holds writes back only inside `with`, which must neither await nor nest."""
+    """Holds writes to clients inside a `with` block, and sends them when the block ends.
+
+    Outside one, `send` writes at once. The block must neither await nor nest.
+    """
 
     def __init__(self) -> None:
         self.send: Callable[[Write], None] = _send_now

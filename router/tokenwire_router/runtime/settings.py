@@ -9,6 +9,8 @@ from tokenwire_common.security import Certificate, LinkSecurity
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of a router's flags. Times are in seconds."""
+
     host: str
     port: int
     batch_size: int

@@ -1,4 +1,4 @@
-"""One event-loop timer behind every flush and heartbeat."""
+"""Cheap timers for flushes and heartbeats, which all share one event-loop timer."""
 
 import asyncio
 import heapq
@@ -14,27 +14,28 @@ _RESOLUTION_S = 0.001
 
 
 class Alarm:
-    """Calls `ring(now)` once for each time that it is set."""
+    """A reusable timer, which calls `callback(now)` once for each time that it is set."""
 
-    __slots__ = ("_timers", "is_set", "ring")
+    __slots__ = ("_timers", "callback", "is_set")
 
-    def __init__(self, timers: "Timers", ring: Callable[[float], None]) -> None:
+    def __init__(self, timers: "Timers", callback: Callable[[float], None]) -> None:
         self._timers = timers
-        self.ring: Callable[[float], None] | None = ring
+        self.callback: Callable[[float], None] | None = callback
         self.is_set = False
 
     def set(self, due_at: float) -> None:
-        """An alarm that is already set keeps its time: `ring` looks whether it is early."""
+        """Sets the alarm, unless it is set already. So the callback must check if it is early."""
         if not self.is_set:
             self.is_set = True
             self._timers.add(self, due_at)
 
     def close(self) -> None:
-        self.ring = None
+        """Cancels the alarm for good."""
+        self.callback = None
 
 
 class Timers:
-    """Times are those of `time.monotonic`."""
+    """The heap of alarms that are set. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Alarm]] = []
@@ -52,20 +53,22 @@ class Timers:
             self._handle.cancel()
         self._wake_at = wake_at
         delay_s = max(wake_at - time.monotonic(), _RESOLUTION_S)
-        self._handle = asyncio.get_running_loop().call_later(delay_s, self._ring_due)
+        self._handle = asyncio.get_running_loop().call_later(delay_s, self._fire_due)
 
-    def _ring_due(self) -> None:
+    def _fire_due(self) -> None:
         heap, now = self._heap, time.monotonic()
         try:
             with SEND_QUEUE:
                 while heap and heap[0][0] <= now:
                     alarm = heapq.heappop(heap)[2]
                     alarm.is_set = False
-                    if alarm.ring:
-                        alarm.ring(now)
+                    if alarm.callback:
+                        alarm.callback(now)
         finally:
             self._wake_at = math.inf
-            while heap and not heap[0][2].ring:  # most requests end before their first heartbeat
+            while (
+                heap and not heap[0][2].callback
+            ):  # most requests end before their first heartbeat
                 heapq.heappop(heap)
             if heap:
                 self._arm(heap[0][0])

@@ -1,7 +1,7 @@
 """Sends each request that has ended to an OpenTelemetry collector, as a span and its children.
 
-The spans are made afterwards, from the times in a `Call`, so nothing is on a token's path. This
-needs the `tracing` extra.
+The spans are made afterwards, from the times in a `RequestContext`, so nothing is on a token's
+path. This needs the `tracing` extra.
 """
 
 import os
@@ -18,7 +18,7 @@ from tokenwire_router.context import RequestContext, Stay
 
 
 class Tracer:
-    """The standard `OTEL_*` variables configure it. Held spans go out when the process exits."""
+    """Exports spans as the standard `OTEL_*` variables say. The last go out at exit."""
 
     def __init__(self) -> None:
         named = Resource.create({"service.name": "tokenwire-router"})
@@ -27,7 +27,7 @@ class Tracer:
         self._tracer = provider.get_tracer("tokenwire")
 
     def report(self, context: RequestContext, outcome: str, headers: Mapping[str, str]) -> None:
-        """`headers` may hold the caller's `traceparent`."""
+        """Makes the spans of a request that has ended, under the `traceparent` in `headers`."""
         ended_at = time.monotonic()
         offset_s = time.time() - ended_at
 

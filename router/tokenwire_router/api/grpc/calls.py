@@ -1,4 +1,4 @@
-"""What happens around each gRPC call, and how gRPC spells a failure."""
+"""Wraps each gRPC call in `serving`, and turns a `Failure` into a gRPC status."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -27,23 +27,24 @@ _STATUS = {
 async def serving_call(
     router: Router, method: str, rpc: RpcContext, request_id: str = ""
 ) -> AsyncIterator[RequestContext]:
+    """Yields a gRPC call's request context, and aborts the call if the block fails."""
     metadata = rpc.invocation_metadata() or ()
     headers = {key: value for key, value in metadata if isinstance(value, str)}
     if request_id:
         headers["x-request-id"] = request_id
     try:
-        with serving(router, f"grpc:{method}", headers) as context, _noticing_a_lost_client():
+        with serving(router, f"grpc:{method}", headers) as context, _cancel_on_failed_write():
             yield context
     except Failure as error:
         status = _STATUS.get(error.kind, grpc.StatusCode.INTERNAL)
-        named = (("x-error-code", error.code),) if error.code else ()
-        with _noticing_a_lost_client():
-            await rpc.abort(status, str(error), named)
+        trailers = (("x-error-code", error.code),) if error.code else ()
+        with _cancel_on_failed_write():
+            await rpc.abort(status, str(error), trailers)
 
 
 @contextmanager
-def _noticing_a_lost_client() -> Iterator[None]:
-    """A write to a cancelled call may fail before gRPC has cancelled the call's task."""
+def _cancel_on_failed_write() -> Iterator[None]:
+    """Treats a failed write as a cancellation, since gRPC may not yet have cancelled the task."""
     try:
         yield
     except grpc.aio.InternalError:

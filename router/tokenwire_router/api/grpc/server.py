@@ -14,7 +14,7 @@ _HEALTH_POLL_S = 0.2
 
 @asynccontextmanager
 async def serving_grpc(router: Router, port: int) -> AsyncIterator[str]:
-    """Gives the address that it listens on."""
+    """Serves gRPC for the length of the block, and yields the address that it listens on."""
     server = RpcServer(WorkerService(router), router.keyring)
     server.add_speech(SpeechService(router))
 

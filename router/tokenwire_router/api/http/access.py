@@ -1,4 +1,4 @@
-"""Who may call the API: keys, and the rules for web pages."""
+"""Decides who may call the API: keys, and CORS for web pages."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 def check_access(request: web.Request) -> None:
+    """Refuses a request that lacks a valid key, or that a foreign page sent to a keyless router."""
     keyring = request.app[ROUTER].keyring
     if not any(map(keyring.accepts, _authorizations(request))):
         message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
@@ -32,6 +33,7 @@ def offered_subprotocols(request: web.Request) -> list[str]:
 
 
 def is_cors_origin(request: web.Request) -> bool:
+    """Whether `--cors-origin` allows the request's origin."""
     listed = request.app[ROUTER].settings.cors_origin
     origin = request.headers.get("Origin", "")
     is_plain = bool(origin) and origin.isascii() and origin.isprintable()
@@ -56,6 +58,7 @@ def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None
 
 
 def _authorizations(request: web.Request) -> Iterator[str]:
+    """Yields each key that the request offers, in the form of an `Authorization` header."""
     yield request.headers.get("Authorization", "")
     yield f"Bearer {request.headers.get('X-Api-Key', '')}"  # Anthropic's way
     for name in offered_subprotocols(request):
@@ -65,6 +68,7 @@ def _authorizations(request: web.Request) -> Iterator[str]:
 
 
 def _is_from_another_page(request: web.Request) -> bool:
+    """Whether a browser sent the request for a page that is not the router's own."""
     if "Origin" not in request.headers:  # as for an image or a link
         return request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     try:

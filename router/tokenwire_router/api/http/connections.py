@@ -1,4 +1,4 @@
-"""Clients' connections: how many may be open, and the answer to what is not even HTTP."""
+"""Limits the number of clients' connections, and answers requests that are not valid HTTP."""
 
 import asyncio
 import logging
@@ -22,14 +22,14 @@ from tokenwire_router.runtime.limits import MAX_HEADER_BYTES, MAX_HEADERS, REQUE
 
 log = logging.getLogger(__name__)
 
-_MOST_FILES = 1 << 16
+_MAX_OPEN_FILES = 1 << 16
 _SHARE_OF_FILES = 7 / 8  # the rest is for links, voices, pipes and connections being refused
 _READ_BUFFER_BYTES = 64 << 10
 _WARNING_INTERVAL_S = 60
 
 
 class Connections:
-    """Makes a protocol for each connection. Out of files, it closes the one idle for longest."""
+    """The open connections. At the file limit, the longest idle one is closed for a new one."""
 
     def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
         self.open: set[_Connection] = set()
@@ -40,11 +40,12 @@ class Connections:
         self._warned_at = -math.inf
 
     def accept(self) -> asyncio.Protocol:
+        """Makes the protocol for a new connection."""
         connection = _Connection(self._server, self)
         return TlsLayer(self._tls, connection) if self._tls else connection
 
     def make_room(self) -> bool:
-        """For one more connection. False if all those that the limit allows are at work."""
+        """Closes an idle connection if the limit is reached. Gives False if there is no room."""
         if len(self.open) < self.limit:
             return True
         if time.monotonic() > self._warned_at + _WARNING_INTERVAL_S:
@@ -62,17 +63,19 @@ class Connections:
 
 
 def check_connection(request: web.Request) -> None:
-    """Refuses a request whose connection found no room."""
+    """Refuses a request whose connection is over the limit."""
     connection = cast(_Connection, request.protocol)
-    if connection.is_surplus:
-        message = f"The router is at its limit of {connection.peers.limit} connections."
+    if connection.is_over_limit:
+        message = f"The router is at its limit of {connection.connections.limit} connections."
         raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
 
 
 class _Connection(web.RequestHandler):
-    __slots__ = ("_output", "is_surplus", "peers")
+    """aiohttp's handler of one connection, which also tells `Connections` when it is idle."""
 
-    def __init__(self, server: web.Server, peers: Connections) -> None:
+    __slots__ = ("_output", "connections", "is_over_limit")
+
+    def __init__(self, server: web.Server, connections: Connections) -> None:
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
@@ -85,7 +88,7 @@ class _Connection(web.RequestHandler):
             keepalive_timeout=REQUEST_TIMEOUT_S,  # also bounds the wait for a request's headers
             lingering_time=REQUEST_TIMEOUT_S,  # most clients send all before they read a refusal
         )
-        self.peers = peers
+        self.connections = connections
 
     @property
     def has_unsent_output(self) -> bool:
@@ -93,28 +96,28 @@ class _Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._output = cast(asyncio.Transport, transport)  # aiohttp forgets it while it closes
-        self.is_surplus = not self.peers.make_room()
-        self.peers.open.add(self)
-        self.peers.idle[self] = None
+        self.is_over_limit = not self.connections.make_room()
+        self.connections.open.add(self)
+        self.connections.idle[self] = None
         super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        self.peers.idle.pop(self, None)
+        self.connections.idle.pop(self, None)
         super().data_received(data)
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
-        if self.is_surplus:
+        if self.is_over_limit:
             resp.force_close()
         outcome = await super().finish_response(request, resp, start_time)
-        if self in self.peers.open and not self.has_unsent_output:
-            self.peers.idle[self] = None
+        if self in self.connections.open and not self.has_unsent_output:
+            self.connections.idle[self] = None
         return outcome
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.peers.open.discard(self)
-        self.peers.idle.pop(self, None)
+        self.connections.open.discard(self)
+        self.connections.idle.pop(self, None)
         super().connection_lost(exc)
 
     def handle_error(
@@ -124,7 +127,7 @@ class _Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        """aiohttp would quote the offending line, which may hold a key or a prompt."""
+        """Answers malformed HTTP. aiohttp's answer quotes the line, which may hold a key."""
         if not isinstance(exc, HttpProcessingError):
             return super().handle_error(request, status, exc, message)
         failure = bad_request(_describe(exc))
@@ -145,9 +148,9 @@ def _describe(error: HttpProcessingError) -> str:
 
 
 def _raise_file_limit() -> int:
-    """Shells and systemd start with a soft limit of 1,024. Gives the limit that now holds."""
+    """Raises the soft limit on open files, which is often 1,024, and gives the new one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    wanted = _MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_OPEN_FILES)
     if soft < wanted:
         with suppress(ValueError, OSError):  # macOS allows less than its hard limit says
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -13,16 +13,16 @@ _SLICE_BYTES = 64 << 10  # OpenSSL's buffers never shrink, so they get no more t
 
 
 class TlsLayer(asyncio.Protocol, asyncio.Transport):
-    """The protocol of a TCP transport, and the transport of the protocol `above`."""
+    """Encrypts one connection. It is the TCP transport's protocol, and the transport of `app`."""
 
-    def __init__(self, context: ssl.SSLContext, above: asyncio.Protocol) -> None:
-        self._above = above
+    def __init__(self, context: ssl.SSLContext, app: asyncio.Protocol) -> None:
+        self._app = app
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._tcp = cast(asyncio.Transport, transport)
-        self._above.connection_made(self)  # so its limit on idling bounds the handshake too
+        self._app.connection_made(self)  # so its limit on idling bounds the handshake too
 
     def data_received(self, data: bytes) -> None:
         self._incoming.write(data)
@@ -35,19 +35,19 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             has_ended = not isinstance(error, ssl.SSLWantReadError)
         self._send_records()
         if chunks:
-            self._above.data_received(b"".join(chunks))
+            self._app.data_received(b"".join(chunks))
         if has_ended:
             self.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._above.connection_lost(exc)
-        del self._above  # it may still refer to us, and a cycle would wait for the collector
+        self._app.connection_lost(exc)
+        del self._app  # it may still refer to us, and a cycle would wait for the collector
 
     def pause_writing(self) -> None:
-        self._above.pause_writing()
+        self._app.pause_writing()
 
     def resume_writing(self) -> None:
-        self._above.resume_writing()
+        self._app.resume_writing()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self.is_closing():
@@ -58,7 +58,7 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             self._send_records()
 
     def close(self) -> None:
-        """Says goodbye, and does not wait for the client's answer."""
+        """Sends TLS's close_notify and closes, without waiting for the client's."""
         if not self.is_closing():
             with suppress(ssl.SSLError):
                 self._tls.unwrap()
