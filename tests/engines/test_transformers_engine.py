@@ -15,9 +15,9 @@ from tokenwire_common import grammars
 from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.engines.base import GIB
-from tokenwire_worker.engines.transformers.blocks import BLOCK_TOKENS, BlockPool
-from tokenwire_worker.engines.transformers.runner import PartialHead
-from tokenwire_worker.engines.transformers.scheduler import Context, Scheduler
+from tokenwire_worker.engines.transformers.block_pool import BLOCK_SIZE, BlockPool
+from tokenwire_worker.engines.transformers.model_runner import PartialHead
+from tokenwire_worker.engines.transformers.scheduler import Scheduler, TokenSequence
 
 pytestmark = pytest.mark.transformers
 
@@ -113,7 +113,7 @@ def test_every_request_ends_and_reads_only_its_own_tokens_from_the_cache(jobs):
     scheduler = Scheduler(BlockPool(8), capacity=4, prefill_tokens_per_step=40)
     lengths, cancels, slots = {}, {}, {}
     for key, (seed, prompt_length, max_tokens, cancel_at) in enumerate(jobs):
-        scheduler.add(Context(key, noise(prompt_length, seed)))
+        scheduler.add(TokenSequence(key, noise(prompt_length, seed)))
         lengths[key] = prompt_length + max_tokens
         cancels[cancel_at] = key
 
@@ -125,17 +125,17 @@ def test_every_request_ends_and_reads_only_its_own_tokens_from_the_cache(jobs):
         chunks = scheduler.schedule()
         assert 0 < len(chunks) <= 4 and sum(chunk.num_tokens for chunk in chunks) <= 40 + 4
         for chunk in chunks:
-            context = chunk.context
+            sequence = chunk.sequence
             for position in range(chunk.end):
-                slot = context.blocks[position // BLOCK_TOKENS], position % BLOCK_TOKENS
+                slot = sequence.block_table[position // BLOCK_SIZE], position % BLOCK_SIZE
                 if position >= chunk.start:
-                    slots[slot] = context.token_ids[: position + 1]
-                assert slots[slot] == context.token_ids[: position + 1]
+                    slots[slot] = sequence.token_ids[: position + 1]
+                assert slots[slot] == sequence.token_ids[: position + 1]
             scheduler.commit(chunk)
             if chunk.is_last:
-                context.token_ids.append(0)
-            if len(context.token_ids) == lengths[context.key]:
-                scheduler.remove(context.key)
-                del lengths[context.key]
+                sequence.token_ids.append(0)
+            if len(sequence.token_ids) == lengths[sequence.key]:
+                scheduler.remove(sequence.key)
+                del lengths[sequence.key]
 
     assert scheduler.load == pb.Load()

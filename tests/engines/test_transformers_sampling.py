@@ -12,10 +12,10 @@ from tests.engines.client import request
 from tests.engines.tiny_models import make_model
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
-from tokenwire_worker.engines.transformers.preferences import Preferences
-from tokenwire_worker.engines.transformers.runner import Runner
-from tokenwire_worker.engines.transformers.sampling import sample
-from tokenwire_worker.engines.transformers.scheduler import Chunk, Context
+from tokenwire_worker.engines.transformers.model_runner import ModelRunner
+from tokenwire_worker.engines.transformers.sampler import sample
+from tokenwire_worker.engines.transformers.sampling_state import SamplingState
+from tokenwire_worker.engines.transformers.scheduler import Chunk, TokenSequence
 
 pytestmark = pytest.mark.transformers
 
@@ -41,7 +41,7 @@ RELEASED_TOKENS = [
 
 
 def prefer(seed=None, **settings):
-    return Preferences(request([5, 6, 7], seed=seed, **settings), pb.Model(end_token_ids=[2]))
+    return SamplingState(request([5, 6, 7], seed=seed, **settings), pb.Model(end_token_ids=[2]))
 
 
 def generate(logits, requests, num_steps):
@@ -149,11 +149,13 @@ def test_only_the_noise_of_a_draw_takes_a_call_for_each_request(generator_for_me
 
 def test_a_whole_step_waits_for_the_device_once(generator_for_meta):
     with torch.device("meta"):
-        runner = Runner(make_model(), num_blocks=len(SETTINGS))
+        runner = ModelRunner(make_model(), num_blocks=len(SETTINGS))
     requests = [prefer(**settings | {"ranges": [(0, 100)]}) for settings in SETTINGS]
-    contexts = [Context(key, [1] * (key + 1), blocks=[key]) for key in range(len(SETTINGS))]
+    sequences = [
+        TokenSequence(key, [1] * (key + 1), block_table=[key]) for key in range(len(SETTINGS))
+    ]
     # Some are in prefill and some decode.
-    chunks = [Chunk(each, each.key % 2 * each.key, each.key + 1) for each in contexts]
+    chunks = [Chunk(each, each.key % 2 * each.key, each.key + 1) for each in sequences]
 
     with DeviceCalls() as calls:
         logits = runner.run(chunks, ranges=None)

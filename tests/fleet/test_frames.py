@@ -39,7 +39,7 @@ def cut(data, dice, sizes):
 @pytest.fixture
 def reader():
     reader = FrameReader()
-    reader.follow(STREAM)
+    reader.set_stream(STREAM)
     return reader
 
 
@@ -71,13 +71,13 @@ def test_messages_go_on_after_a_goaway(reader):
 def test_the_body_of_a_call_that_its_headers_ended_is_not_read(reader):
     items = reader.feed(PingFrame().serialize() + data_frame(b"<html>", flags=["END_STREAM"]))
     assert isinstance(next(items), ControlFrame)
-    reader.follow(0)
+    reader.set_stream(0)
     assert list(items) == []
 
 
 def test_half_a_message_does_not_spoil_the_next_call(reader):
     assert list(reader.feed(data_frame(frame_message(b"cut off")[:8]))) == []
-    reader.follow(STREAM + 2)
+    reader.set_stream(STREAM + 2)
     assert list(reader.feed(data_frame(frame_message(b"new"), STREAM + 2))) == [b"new"]
 
 
@@ -120,7 +120,7 @@ def test_the_writer_fills_both_windows_and_never_overruns_one(reader, seed):
     dice, writer = random.Random(seed), FrameWriter()
     message, received = dice.randbytes(300_000), []
     granted, num_sent = {0: 65_535, STREAM: 0, STREAM - 2: 0}, 0
-    writer.follow(STREAM)
+    writer.set_stream(STREAM)
     writer.begin(message)
     while writer.unsent:
         initial_window = dice.choice([0, 100, 65_535])
@@ -133,5 +133,5 @@ def test_the_writer_fills_both_windows_and_never_overruns_one(reader, seed):
 
         stream_id, increment = dice.choice(list(granted)), dice.randint(1, 50_000)
         granted[stream_id] += increment
-        writer.grant(*reader.feed(WindowUpdateFrame(stream_id, increment).serialize()))
+        writer.update_window(*reader.feed(WindowUpdateFrame(stream_id, increment).serialize()))
     assert received == [message]

@@ -15,20 +15,22 @@ from tokenwire_worker.families import (
     ROUTER_FILES,
     SPARK_FOLDER,
     SpeechHints,
+    detect_family,
     find_language_model,
-    recognize,
 )
 from tokenwire_worker.tokenizer_files import read_tokenizer_files
 
 _SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
-_OTHER_COPIES = (*ROUTER_FILES, "onnx/*", "original/*", "consolidated*")
+_IGNORE_PATTERNS = (*ROUTER_FILES, "onnx/*", "original/*", "consolidated*")
 _TEXT_SECTIONS = ("thinker_config", "llm_config", "language_config", "text_config")
 _CONTEXT_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _FLOAT16_OVERFLOWS = ("gemma2", "gemma3", "gemma3_text", "glm4")
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-class Sizes(NamedTuple):
+class ModelSizes(NamedTuple):
+    """A model's context length and vocabulary size, as its engine has them."""
+
     context_length: int
     vocab_size: int
 
@@ -47,7 +49,10 @@ def find_context_length(config: Mapping[str, Any]) -> int | None:
 
 
 class Checkpoint:
-    """One commit of a model on the hub, or a folder. Its weights are fetched only if asked for."""
+    """A model's files: one commit on the hub, or a folder.
+
+    The configs and tokenizer are read at once. The weights are fetched only if asked for.
+    """
 
     def __init__(
         self,
@@ -62,7 +67,7 @@ class Checkpoint:
         if is_folder and revision:
             raise StartupError(f"--revision is for Hugging Face, but {source!r} is a folder.")
         patterns = [*_SMALL_FILES, "*.py"] if trust_remote_code else _SMALL_FILES
-        root = fetch_checkpoint(source, patterns, _OTHER_COPIES, revision)
+        root = fetch_checkpoint(source, patterns, _IGNORE_PATTERNS, revision)
         # Later fetches name the commit, since a branch may move in between.
         self.source, self._commit = (str(root), "") if is_folder else (source, root.name)
         self.folder = find_language_model(root)
@@ -72,11 +77,11 @@ class Checkpoint:
         self.tokenizer_files = read_tokenizer_files(self.folder, trust_remote_code)
         self._added_tokens = self._read_added_tokens()
         vocab_size = self.text_config.get("vocab_size") or 0
-        self.family = recognize(root, self._added_tokens, vocab_size, hints or SpeechHints())
+        self.family = detect_family(root, self._added_tokens, vocab_size, hints or SpeechHints())
 
     @property
     def text_config(self) -> dict[str, Any]:
-        """What config.json spells out about the language model. Its class may default the rest."""
+        """The language model's settings in config.json, without the defaults of its class."""
         config = self._read_json("config.json")
         for section in _TEXT_SECTIONS:
             config |= config.get(section) or {}
@@ -89,14 +94,19 @@ class Checkpoint:
 
     def fetch_weights(self) -> Path:
         """Downloads the weights if need be, and gives the folder that an engine loads."""
-        fetch_checkpoint(self.source, ["*.safetensors"], _OTHER_COPIES, self._commit)
+        fetch_checkpoint(self.source, ["*.safetensors"], _IGNORE_PATTERNS, self._commit)
         if not any(self.folder.glob("*.safetensors")):
             raise StartupError(f"{self.source!r} has no weights in the safetensors format.")
         return self.folder
 
     def describe(
-        self, engine: str, sizes: Sizes, capacity: int, features: Iterable[pb.Feature.ValueType]
+        self,
+        engine: str,
+        sizes: ModelSizes,
+        capacity: int,
+        features: Iterable[pb.Feature.ValueType],
     ) -> pb.Model:
+        """Builds the `Model` message that tells routers what this worker serves."""
         generation = self._read_json("generation_config.json")
         ends = self._find_end_tokens(generation)
         return pb.Model(
@@ -126,12 +136,12 @@ class Checkpoint:
             ends.update([declared] if isinstance(declared, int) else declared or [])
 
         # Chat fine-tunes often name their end-of-turn token in the tokenizer alone.
-        named = self._read_json("tokenizer_config.json").get("eos_token")
-        spellings = [
-            named["content"] if isinstance(named, dict) else named,
+        eos_token = self._read_json("tokenizer_config.json").get("eos_token")
+        end_tokens = [
+            eos_token["content"] if isinstance(eos_token, dict) else eos_token,
             *self.family.end_tokens,
         ]
-        return ends | {n for spelling, n in self._added_tokens.items() if spelling in spellings}
+        return ends | {n for token, n in self._added_tokens.items() if token in end_tokens}
 
     def _read_added_tokens(self) -> dict[str, int]:
         try:
@@ -160,6 +170,7 @@ def _refuse_adapter(source: str, root: Path) -> None:
 
 
 def _fingerprint(files: dict[str, bytes]) -> str:
+    """Hashes the tokenizer files, so that a router can tell whether it has them already."""
     digest = hashlib.sha256()
     for name, data in files.items():
         digest.update(name.encode() + hashlib.sha256(data).digest())

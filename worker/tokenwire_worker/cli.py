@@ -131,20 +131,23 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
 
 
 def _refuse_unused_hints(hints: SpeechHints, family: Family) -> None:
-    """Those in the environment may be meant for another worker."""
+    """Refuses a --speech-style or --voice that does not fit the model.
 
-    def is_typed(flag: str) -> bool:
+    Only the command line counts, since a variable may be meant for another worker.
+    """
+
+    def is_on_command_line(flag: str) -> bool:
         return click.get_current_context().get_parameter_source(flag) is ParameterSource.COMMANDLINE
 
     found = f"is {family.speech_style}" if family.speech_style else "is not of the Orpheus family"
-    if is_typed("speech_style") and hints.style != family.speech_style:
+    if is_on_command_line("speech_style") and hints.style != family.speech_style:
         raise StartupError(f"--speech-style {hints.style} does not fit this model, which {found}.")
-    if is_typed("voice") and not family.voices:
+    if is_on_command_line("voice") and not family.voices:
         raise StartupError(f"--voice names no voice of this model, which {found}.")
 
 
 def _stop_when_stdin_closes() -> None:
-    """How `tokenwire serve` takes its workers with it, even when it is killed."""
+    """Sends SIGTERM when stdin closes, so that workers end even if `tokenwire serve` is killed."""
     while os.read(sys.stdin.fileno(), 1024):
         pass
     os.kill(os.getpid(), signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""Stands between the engine and its clients: checks requests in, and sorts each step's outputs."""
+"""Passes clients' requests to the engine, and each step's outputs back to their clients."""
 
 import asyncio
 import itertools
@@ -20,18 +20,26 @@ log = logging.getLogger(__name__)
 MAX_REQUESTS = 16_384
 
 
-class _Owner(NamedTuple):
+class _Origin(NamedTuple):
+    """Where a request came from: its client's outbox, and that client's names for it."""
+
     outbox: Outbox
     handle: int
     request_id: str
 
 
 class Dispatcher:
+    """Shares one engine among all gRPC calls.
+
+    It validates each request, submits it under a key that is unique in this worker, and puts each
+    step's outputs into the outbox of the call that sent the request.
+    """
+
     def __init__(self, engine: Engine) -> None:
         self.model = engine.model
         self._engine = engine
         self._keys = itertools.count()
-        self._owners: dict[int, _Owner] = {}  # by engine key
+        self._origins: dict[int, _Origin] = {}  # by engine key
         self._clients: dict[Outbox, dict[int, int]] = {}  # outbox -> handle -> engine key
         self._status = pb.Step()
         self._refusal: RequestError | None = None
@@ -40,11 +48,14 @@ class Dispatcher:
 
     @property
     def num_requests(self) -> int:
-        return len(self._owners)
+        return len(self._origins)
 
     def is_stalled(self, timeout_s: float) -> bool:
-        """Only a step ends a stall. Clients that give up and cancel do not cure the engine."""
-        if self._owners and time.monotonic() - self._progressed_at > timeout_s:
+        """Whether the engine has held work for `timeout_s` without making a step.
+
+        Only a step ends a stall. It goes on though every client cancels.
+        """
+        if self._origins and time.monotonic() - self._progressed_at > timeout_s:
             self._is_stalled = True
         return self._is_stalled
 
@@ -53,7 +64,7 @@ class Dispatcher:
 
     @contextmanager
     def connect(self) -> Iterator[Outbox]:
-        """Serves one call. Whatever it leaves unfinished is cancelled."""
+        """Gives one gRPC call its outbox, and cancels the requests that it leaves unfinished."""
         outbox = Outbox(self._status)
         keys = self._clients[outbox] = {}
         try:
@@ -64,45 +75,47 @@ class Dispatcher:
             del self._clients[outbox]
 
     def submit(self, outbox: Outbox, handle: int, request: pb.GenerateRequest) -> None:
+        """Validates a request and gives it to the engine. A refusal goes to the outbox."""
         if handle in self._clients[outbox]:
             outbox.close(RequestError(f"The handle {handle} is already in use."))
             return
-        key, owner = next(self._keys), _Owner(outbox, handle, request.request_id)
+        key, origin = next(self._keys), _Origin(outbox, handle, request.request_id)
         try:
             self._admit(request)
         except RequestError as error:
-            _finish(owner, Output.failure(key, error.code, str(error)))
+            _finish(origin, Output.failure(key, error.code, str(error)))
             return
 
         room = self.model.context_length - len(request.prompt_ids)
         request.max_tokens = min(request.max_tokens or room, room)
         request.min_tokens = min(request.min_tokens, request.max_tokens)
         if len(request.resumed_ids) >= request.max_tokens:
-            _finish(owner, Output(key, finish_reason=pb.FINISH_REASON_LENGTH))
+            _finish(origin, Output(key, finish_reason=pb.FINISH_REASON_LENGTH))
             return
 
-        if not self._owners:
+        if not self._origins:
             self._progressed_at = time.monotonic()
-        self._owners[key] = owner
+        self._origins[key] = origin
         self._clients[outbox][handle] = key
         self._engine.submit(key, request)
 
     def cancel(self, outbox: Outbox, handle: int) -> None:
         if (key := self._clients[outbox].get(handle)) is not None:
-            _report(self._forget(key), "cancelled")
+            _record_outcome(self._remove(key), "cancelled")
             self._engine.cancel(key)
 
     def start_draining(self) -> None:
+        """Refuses new requests from now on, and tells every client so."""
         self._refusal = RequestError("The worker is shutting down.", code=pb.ERROR_CODE_DRAINING)
         self._status.draining = True
         for outbox in self._clients:
-            outbox.wake()
+            outbox.flush()
 
     def close(self, code: pb.ErrorCode.ValueType, message: str) -> None:
         """Fails every request, and ends each call once it has been told."""
         self._refusal = RequestError(message, code=code)
-        for key in list(self._owners):
-            _finish(self._forget(key), Output.failure(key, code, message))
+        for key in list(self._origins):
+            _finish(self._remove(key), Output.failure(key, code, message))
             self._engine.cancel(key)
         for outbox in self._clients:
             outbox.close(self._refusal)
@@ -120,37 +133,38 @@ class Dispatcher:
         self._status.progress += 1
         self._status.load.CopyFrom(load)
         for output in outputs:
-            if (owner := self._owners.get(output.key)) is None:
+            if (origin := self._origins.get(output.key)) is None:
                 continue  # cancelled while the step ran
             if output.finish_reason:
-                _finish(self._forget(output.key), output)
+                _finish(self._remove(output.key), output)
             else:
-                owner.outbox.add(owner.handle, output)
+                origin.outbox.add(origin.handle, output)
         for outbox in self._clients:
-            outbox.wake_soon()
+            outbox.flush_soon()
         _after_sending(metrics.observe_step, outputs, load)
 
-    def _forget(self, key: int) -> _Owner:
-        owner = self._owners.pop(key)
-        del self._clients[owner.outbox][owner.handle]
-        return owner
+    def _remove(self, key: int) -> _Origin:
+        origin = self._origins.pop(key)
+        del self._clients[origin.outbox][origin.handle]
+        return origin
 
 
-def _finish(owner: _Owner, output: Output) -> None:
-    owner.outbox.add(owner.handle, output)
+def _finish(origin: _Origin, output: Output) -> None:
+    """Sends a request's last output, and records how it ended."""
+    origin.outbox.add(origin.handle, output)
     if output.error:
         outcome = pb.ErrorCode.Name(output.error.code).removeprefix("ERROR_CODE_")
     else:
         outcome = pb.FinishReason.Name(output.finish_reason).removeprefix("FINISH_REASON_")
-    _after_sending(_report, owner, outcome.lower())
+    _after_sending(_record_outcome, origin, outcome.lower())
 
 
 def _after_sending(work: Callable[..., None], *arguments: object) -> None:
-    """The outboxes have been woken, so their tokens go first."""
+    """Defers `work`, so that the tokens already in the outboxes are sent first."""
     asyncio.get_running_loop().call_soon(work, *arguments)
 
 
-def _report(owner: _Owner, outcome: str) -> None:
+def _record_outcome(origin: _Origin, outcome: str) -> None:
     metrics.REQUESTS.labels(outcome).inc()
-    request_id = owner.request_id[:MAX_REQUEST_ID_CHARS] or None
+    request_id = origin.request_id[:MAX_REQUEST_ID_CHARS] or None
     log_fields(log, "request", {"id": request_id, "outcome": outcome})

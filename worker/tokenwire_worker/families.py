@@ -12,13 +12,16 @@ SPEECH_STYLES = ("orpheus", "maya1", "veena", "svara")
 ROUTER_FILES = ("BiCodec/*", "wav2vec2*")  # parts of a checkpoint that a worker does not need
 
 SPARK_FOLDER = "LLM"
-_ORPHEUS_TOKENS = ("<custom_token_1>", "<custom_token_28681>")  # its first mark and its last code
+_ORPHEUS_TOKENS = (
+    "<custom_token_1>",
+    "<custom_token_28681>",
+)  # first control token, last audio code
 _ORPHEUS_SPAN = 28_680
-_TELLING_TOKENS = {"<spk_kavya>": "veena", "<laugh_harder>": "maya1"}
+_STYLE_TOKENS = {"<spk_kavya>": "veena", "<laugh_harder>": "maya1"}
 
 
 class SpeechHints(NamedTuple):
-    """What the operator says, for a checkpoint whose files do not."""
+    """The operator's --speech-style and --voice, for a checkpoint whose files do not tell."""
 
     style: str | None = None
     voices: tuple[str, ...] = ()
@@ -26,6 +29,8 @@ class SpeechHints(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
+    """The kind of a model, text or a speech family, with what a worker must know about it."""
+
     kind: pb.ModelKind.ValueType = pb.MODEL_KIND_TEXT
     end_tokens: tuple[str, ...] = ()  # besides those that its configs name
     fails_in_float16: bool = False
@@ -41,20 +46,24 @@ _SPARK = Family(
 
 
 def find_language_model(root: Path) -> Path:
+    """Gives the folder that an engine loads: Spark-TTS's subfolder, or else the root."""
     return root / SPARK_FOLDER if (root / SPARK_FOLDER / "config.json").is_file() else root
 
 
-def recognize(
+def detect_family(
     root: Path, added_tokens: Mapping[str, int], vocab_size: int, hints: SpeechHints
 ) -> Family:
-    """Hints count only where they can, since `serve` gives all its workers the same ones."""
+    """Finds a checkpoint's family from its layout and its added tokens.
+
+    Hints that do not apply are ignored, since `serve` gives all its workers the same ones.
+    """
     if find_language_model(root) != root:
         return _SPARK
     first, last = (added_tokens.get(token, -1) for token in _ORPHEUS_TOKENS)
     if first < 0 or last != first + _ORPHEUS_SPAN or last >= vocab_size:
         return Family()
-    told = (style for token, style in _TELLING_TOKENS.items() if token in added_tokens)
-    if not (style := next(told, hints.style)):
+    detected = (style for token, style in _STYLE_TOKENS.items() if token in added_tokens)
+    if not (style := next(detected, hints.style)):
         raise StartupError(
             "This is a speech model of the Orpheus family, but its files do not say which prompt "
             "it needs, and a wrong one gives bad audio. Give --speech-style orpheus or svara. "

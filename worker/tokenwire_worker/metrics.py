@@ -33,7 +33,7 @@ def observe_step(outputs: Sequence[Output], load: pb.Load) -> None:
 
 
 def serve_metrics(host: str, port: int) -> str:
-    """Serves them from a thread, and gives the address."""
+    """Serves the metrics over HTTP from a thread, and gives the address."""
     try:
         server, _ = prometheus_client.start_http_server(port, host)
     except OSError as error:

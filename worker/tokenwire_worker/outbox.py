@@ -13,7 +13,10 @@ _STATUS_DELAY_S = 0.1
 
 
 class Outbox:
-    """The engine never waits for a client: steps that are not read in time are merged."""
+    """Collects the outputs for one gRPC call until that call can send them as a `Step`.
+
+    The engine never waits for a client: steps that are not read in time are merged.
+    """
 
     def __init__(self, status: pb.Step) -> None:
         self._status = status
@@ -43,20 +46,22 @@ class Outbox:
             self.close(RequestError(message, code=pb.ERROR_CODE_OVERLOADED))
         self._ready.set()
 
-    def wake(self) -> None:
+    def flush(self) -> None:
+        """Has a step sent now, even if it holds only the worker's status."""
         self._ready.set()
 
-    def wake_soon(self) -> None:
-        """Has the status sent shortly, unless it leaves with some output first."""
+    def flush_soon(self) -> None:
+        """Has the worker's status sent shortly, unless it leaves with some output first."""
         if self._status_timer is None and not self._ready.is_set():
-            self._status_timer = asyncio.get_running_loop().call_later(_STATUS_DELAY_S, self.wake)
+            self._status_timer = asyncio.get_running_loop().call_later(_STATUS_DELAY_S, self.flush)
 
     def close(self, error: RequestError) -> None:
         """Makes `steps` raise `error` after what has been added so far."""
         self._error = self._error or error
-        self.wake()
+        self.flush()
 
     async def steps(self) -> AsyncIterator[pb.Step]:
+        """Yields what has been added since the last step, with the worker's status."""
         while True:
             await self._ready.wait()
             self._ready.clear()

@@ -26,6 +26,8 @@ _DRAIN_POLL_S = 0.1
 
 @dataclass(frozen=True)
 class ServerSettings:
+    """The flags that say where a worker listens, and how long it waits."""
+
     host: str
     port: int
     stall_timeout: float
@@ -46,6 +48,8 @@ def check_port(settings: ServerSettings) -> None:
 
 
 class WorkerServer:
+    """Runs the gRPC server and the engine, reports health, and drains on a signal."""
+
     def __init__(
         self, engine: Engine, tokenizer_files: dict[str, bytes], settings: ServerSettings
     ) -> None:
@@ -54,10 +58,10 @@ class WorkerServer:
         keyring = Keyring([settings.link.token] if settings.link.token else [])
         self._server = RpcServer(WorkerService(self._dispatcher, tokenizer_files), keyring)
         self._stop_at: float | None = None
-        self._told_to_stop = asyncio.get_running_loop().create_future()
+        self._stop_requested = asyncio.get_running_loop().create_future()
 
     async def serve(self) -> int:
-        """Gives the process's exit status."""
+        """Serves until drained or until the engine dies, and gives the process's exit status."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._drain, self._settings.drain_timeout)
         loop.add_signal_handler(signal.SIGINT, self._drain, 0)
@@ -66,7 +70,7 @@ class WorkerServer:
             await self._listen()
             while not engine.done() and not self._has_drained():
                 await self._report_health()
-                await self._pause(engine)
+                await self._wait_for_next_check(engine)
 
             await self._server.set_serving(False)
             if engine.done():
@@ -102,18 +106,21 @@ class WorkerServer:
         metrics.HEALTHY.set(is_healthy)
         await self._server.set_serving(is_healthy)
 
-    async def _pause(self, engine: asyncio.Task[None]) -> None:
-        """Beside a slow model, waking ten times a second is a fifth of this process's work."""
+    async def _wait_for_next_check(self, engine: asyncio.Task[None]) -> None:
+        """Sleeps until health or the drain is next due for a check, or the engine dies.
+
+        It polls quickly only while draining, since each wake-up costs CPU.
+        """
         if self._stop_at:
             await asyncio.wait([engine], timeout=_DRAIN_POLL_S)
         else:
             poll_s = min(_HEALTH_POLL_S, self._settings.stall_timeout / 4)
-            events = [engine, self._told_to_stop]
+            events = [engine, self._stop_requested]
             await asyncio.wait(events, timeout=poll_s, return_when=asyncio.FIRST_COMPLETED)
 
     def _drain(self, grace_s: float) -> None:
         if not self._stop_at:
-            self._told_to_stop.set_result(None)
+            self._stop_requested.set_result(None)
         stop_at = asyncio.get_running_loop().time() + grace_s
         self._stop_at = min(stop_at, self._stop_at or stop_at)
         self._dispatcher.start_draining()

@@ -13,6 +13,8 @@ from tokenwire_worker.outbox import Outbox
 
 
 class WorkerService:
+    """Implements the `Worker` service on a dispatcher. worker.proto describes each RPC."""
+
     def __init__(self, dispatcher: Dispatcher, tokenizer_files: dict[str, bytes]) -> None:
         self._dispatcher = dispatcher
         self._tokenizer_files = tokenizer_files
@@ -20,8 +22,8 @@ class WorkerService:
     async def Multiplex(self, commands: AsyncIterator[pb.Commands], context: RpcContext) -> None:
         async with _errors_as_status(context):
             with self._dispatcher.connect() as outbox:
-                reader = asyncio.create_task(self._obey(commands, outbox))
-                outbox.wake()
+                reader = asyncio.create_task(self._read_commands(commands, outbox))
+                outbox.flush()
                 try:
                     async for step in outbox.steps():
                         await context.write(step)
@@ -30,7 +32,7 @@ class WorkerService:
                 finally:
                     reader.cancel()
 
-    async def _obey(self, commands: AsyncIterator[pb.Commands], outbox: Outbox) -> None:
+    async def _read_commands(self, commands: AsyncIterator[pb.Commands], outbox: Outbox) -> None:
         try:
             async for batch in commands:
                 for submit in batch.submits:
@@ -38,7 +40,7 @@ class WorkerService:
                 for handle in batch.cancels:
                     self._dispatcher.cancel(outbox, handle)
         finally:
-            outbox.wake()
+            outbox.flush()
 
     async def Generate(self, request: pb.GenerateRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):
@@ -75,6 +77,7 @@ class WorkerService:
 
 @asynccontextmanager
 async def _errors_as_status(context: RpcContext) -> AsyncIterator[None]:
+    """Ends the call with the gRPC status of any `RequestError` that is raised inside."""
     try:
         yield
     except RequestError as error:

@@ -42,7 +42,7 @@ def read_tokenizer_files(folder: Path, trust_remote_code: bool) -> Files:
 
 
 def with_overrides(files: Files, chat_template: Path | None, tool_format: str | None) -> Files:
-    """A router prefers the template's file to any in the tokenizer's config."""
+    """Adds the files for --chat-template and --tool-format, which routers prefer to the config."""
     if chat_template:
         files = files | {_TEMPLATE: _read_template(chat_template).encode()}
     if tool_format:
@@ -85,7 +85,7 @@ def _summarize(error: Exception) -> str:
 
 
 def _convert(folder: Path, trust_remote_code: bool) -> Files:
-    """A router reads only tokenizer.json, so transformers makes one from any other layout."""
+    """Has transformers make a tokenizer.json from another layout, since routers read only that."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     cause = "it has no vocabulary"
@@ -109,7 +109,10 @@ def _convert(folder: Path, trust_remote_code: bool) -> Files:
 
 
 def _with_other_templates(files: Files, folder: Path) -> Files:
-    """Those in a processor's file or a folder go into the config, since files are sent flat."""
+    """Moves chat templates from a processor's file or a subfolder into the tokenizer's config.
+
+    Files are sent to routers without folders.
+    """
     others = {
         path.stem: decode_text(path.read_bytes())
         for path in sorted(folder.glob("additional_chat_templates/*.jinja"))
@@ -131,12 +134,14 @@ def _with_other_templates(files: Files, folder: Path) -> Files:
 
 
 def _by_name(templates: Any) -> dict[str, str]:
+    """Turns any form of a config's `chat_template` into a map from name to template."""
     if isinstance(templates, list):
         return {entry["name"]: entry["template"] for entry in templates}
     return {"default": templates} if isinstance(templates, str) else dict(templates or {})
 
 
 def _read_template(path: Path) -> str:
+    """Reads the file of --chat-template, and checks that it is Jinja."""
     try:
         template = decode_text(path.read_bytes())
         # Parsing needs the tags that transformers adds, so only the lexer is asked.

@@ -1,4 +1,4 @@
-"""Keeps trying to have a link to one worker address."""
+"""Keeps the router connected to one worker address."""
 
 import asyncio
 import logging
@@ -18,8 +18,8 @@ from tokenwire_router.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_S = 0.1
-_LONGEST_RETRY_S = 2
+_INITIAL_BACKOFF_S = 0.1
+_MAX_BACKOFF_S = 2
 _CONNECT_TIMEOUT_S = 10
 _DOWNLOAD_TIMEOUT_S = 120
 _MAX_TOKENIZER_BYTES = 256 << 20
@@ -31,14 +31,14 @@ FindPool = Callable[[pb.Model, DownloadTokenizer], Awaitable[Pool]]
 
 
 class WorkerRefused(Exception):
-    """Says why, as a clause that follows "because"."""
+    """The router will not use a worker. The message is a clause that follows "because"."""
 
 
 class Connector:
-    """Connects, learns what the worker serves, adds a link to that pool, and starts again.
+    """Connects to one worker, adds a link to its model's pool, and reconnects with backoff.
 
-    A proxy that reloads wants a new connection. The old link serves until the new one has opened,
-    and then finishes its streams, so there may be several.
+    After a GOAWAY, as from a proxy that reloads, the old link serves until the new one has opened
+    and then finishes its streams. So there may be several links.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Connector:
         self._task = asyncio.create_task(self._keep_connected())
 
     def set_listed(self, is_listed: bool) -> None:
-        """An address that has left DNS gets no new work, but keeps the streams that it has."""
+        """Says whether DNS lists the address. If not, it keeps its streams but gets no new ones."""
         if is_listed:
             self._is_listed.set()
         else:
@@ -86,36 +86,38 @@ class Connector:
         await asyncio.wait([self._task])
 
     async def _keep_connected(self) -> None:
-        retry_s = _FIRST_RETRY_S
+        backoff_s = _INITIAL_BACKOFF_S
         async with asyncio.TaskGroup() as attempts:
             while await self._is_listed.wait():
                 started_at = time.monotonic()
                 self._needs_connection = asyncio.Event()
                 attempts.create_task(self._attempt(self._needs_connection.set))
                 await self._needs_connection.wait()
-                if time.monotonic() - started_at > _LONGEST_RETRY_S:
-                    retry_s = _FIRST_RETRY_S
-                await asyncio.sleep(retry_s * random.uniform(0.5, 1))
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+                if time.monotonic() - started_at > _MAX_BACKOFF_S:
+                    backoff_s = _INITIAL_BACKOFF_S
+                await asyncio.sleep(backoff_s * random.uniform(0.5, 1))
+                backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
 
-    async def _attempt(self, ask_for_another: Callable[[], None]) -> None:
+    async def _attempt(self, reconnect: Callable[[], None]) -> None:
+        """Runs one connection to its end. Calls `reconnect` then, or earlier at a GOAWAY."""
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                connection = await self._connect(on_goaway=ask_for_another)
+                connection = await self._connect(on_goaway=reconnect)
             with closing(connection):
                 await self._serve(connection)
-            self._report("it ended the stream")
+            self._record_problem("it ended the stream")
         except CallFailed as error:
-            self._report(str(error))
+            self._record_problem(str(error))
         except OSError as error:
-            self._report(error.strerror or str(error) or "it did not answer")
+            self._record_problem(error.strerror or str(error) or "it did not answer")
         except WorkerRefused as error:
-            self._report(f"refused, because {error}", is_refused=True)
+            self._record_problem(f"refused, because {error}", is_refused=True)
         except Exception as error:
-            self._report(repr(error))
-        ask_for_another()
+            self._record_problem(repr(error))
+        reconnect()
 
     async def _serve(self, connection: Connection) -> None:
+        """Asks the worker for its model, and runs a link in that model's pool until it closes."""
         description = pb.DescribeResponse()
         async with asyncio.timeout(_CONNECT_TIMEOUT_S):
             await connection.unary_stream(
@@ -137,6 +139,7 @@ class Connector:
                 self.links.remove(link)
 
     def _join(self, link: Link) -> None:
+        """Puts a link that has opened into use, and retires the older ones."""
         outdated, self.links = self.links, [*self.links, link]
         for other in outdated if self._is_listed.is_set() else self.links:
             other.dismiss()
@@ -145,7 +148,8 @@ class Connector:
         model = link.model
         log.info("Worker %s serves %s with the %s engine", self.address, model.name, model.engine)
 
-    def _report(self, problem: str, *, is_refused: bool = False) -> None:
+    def _record_problem(self, problem: str, *, is_refused: bool = False) -> None:
+        """Notes why a connection ended, and logs it if the worker is now out of use."""
         self.has_tried, self.is_joining = True, False
         if self.links:
             return  # it is still in use

@@ -1,4 +1,4 @@
-"""Turns `--worker` names into addresses, again and again, with a connector for each."""
+"""Resolves `--worker` names periodically, and keeps a connector for each address."""
 
 import asyncio
 import logging
@@ -16,6 +16,8 @@ _RESOLVE_INTERVAL_S = 2
 
 
 class Target(NamedTuple):
+    """The host and port of one `--worker`."""
+
     host: str
     port: int
 
@@ -77,6 +79,7 @@ class Discovery:
             await asyncio.sleep(_RESOLVE_INTERVAL_S)
 
     async def _reconcile(self, target: Target) -> None:
+        """Adds connectors for new addresses, and closes the idle ones that have left DNS."""
         for address, ip in self._addresses.get(target, {}).items():
             if address not in self.connectors:
                 self.connectors[address] = Connector(

@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 
 class State(Enum):
+    """The state of a link, which decides whether it gets new requests."""
+
     OPENING = auto()  # the worker has yet to answer
     READY = auto()  # the only one in which it gets new work
     STALLED = auto()  # its engine held work and made no step
@@ -13,6 +15,8 @@ class State(Enum):
 
 
 class Event(Enum):
+    """Something that happens to a link, and may change its state."""
+
     ANSWERS = auto()
     STALLS = auto()
     STEPS = auto()
@@ -33,5 +37,6 @@ _TRANSITIONS = {
 
 
 def after(state: State, event: Event) -> State:
+    """Gives the state that `event` leads to, which is `state` itself if it does not apply."""
     sources, target = _TRANSITIONS[event]
     return target if state in sources else state

@@ -17,6 +17,7 @@ _STATE_NAMES = {State.READY: "ready", State.STALLED: "stalled"}
 
 
 def describe_worker(connector: Connector) -> Json:
+    """Gives one worker's entry in `GET /v1/workers`."""
     if (link := connector.link) is None:
         known = {"last_model": connector.model.name} if connector.model else {}
         return {"address": connector.address, "state": "down", "problem": connector.problem} | known
@@ -35,6 +36,8 @@ def describe_worker(connector: Connector) -> Json:
 
 
 class FleetCollector(Collector):
+    """Gives Prometheus the gauges of pools and workers, read at each scrape."""
+
     def __init__(self, pools: Callable[[], Iterable[Pool]], discovery: Discovery) -> None:
         self._pools = pools
         self._discovery = discovery

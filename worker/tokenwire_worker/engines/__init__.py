@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def load_engine(checkpoint: Checkpoint, settings: EngineSettings) -> Engine:
+    """Loads the engine that --engine names, and refuses flags that are for another."""
     name = _choose_engine(settings) if settings.engine == "auto" else settings.engine
     if (name == "replay") != (settings.replay is not None):
         raise StartupError("--engine replay and --replay FILE go together.")

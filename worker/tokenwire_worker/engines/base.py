@@ -16,6 +16,8 @@ GIB = 1 << 30
 
 @dataclass(frozen=True)
 class EngineSettings:
+    """The flags that say which engine runs the model, and how."""
+
     engine: str
     replay: Path | None = None
     device: str | None = None
@@ -44,7 +46,7 @@ class Output:
 
     @classmethod
     def from_exception(cls, key: int, error: Exception) -> "Output":
-        """Whatever goes wrong with one request, it is answered, and fails alone."""
+        """Turns an exception into the failure of one request. An unexpected one is logged."""
         if isinstance(error, RequestError):
             return cls.failure(key, error.code, str(error))
         log.error("The engine failed on a request", exc_info=error)
@@ -55,7 +57,10 @@ ReportStep = Callable[[Sequence[Output], pb.Load], None]
 
 
 class Engine(Protocol):
-    """Every method is called on the event loop, and none may block it."""
+    """Runs a model for many requests at once, one step at a time.
+
+    Every method is called on the event loop, and none may block it.
+    """
 
     @property
     def model(self) -> pb.Model:
@@ -79,5 +84,5 @@ class Engine(Protocol):
 
 
 def first_line(error: BaseException | str) -> str:
-    """Libraries write whole paragraphs, and our errors are one line."""
+    """Shortens a library's error, which may run to paragraphs, to one line."""
     return str(error).strip().partition("\n")[0][:500] or type(error).__name__

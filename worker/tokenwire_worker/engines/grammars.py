@@ -14,7 +14,7 @@ from tokenwire_worker.engines.base import first_line
 
 
 class GrammarCompiler:
-    """A large grammar takes up to a second, so the work is done beside the engine's steps."""
+    """Compiles grammars into matchers on a thread, since a large one takes up to a second."""
 
     def __init__(self, checkpoint: Checkpoint, model: pb.Model) -> None:
         self._tokenizer_json = checkpoint.tokenizer_files["tokenizer.json"]

@@ -14,15 +14,17 @@ from tokenwire_common.commands import StartupError
 from tokenwire_common.text_files import decode_text
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError, check_token_ids
-from tokenwire_worker.checkpoint import Checkpoint, Sizes, find_context_length
+from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
 from tokenwire_worker.engines.base import Output, ReportStep
 
 _PREFILL_CHUNK_S = 0.1
 # For a config that leaves its sizes to a model class, which this engine does not load.
-_DEFAULT_SIZES = Sizes(context_length=1 << 17, vocab_size=1 << 20)
+_DEFAULT_SIZES = ModelSizes(context_length=1 << 17, vocab_size=1 << 20)
 
 
 class Script(msgspec.Struct, forbid_unknown_fields=True):
+    """The --replay file: the token sequences to play, and their timing."""
+
     sequences: Annotated[list[list[Annotated[int, msgspec.Meta(ge=0)]]], msgspec.Meta(min_length=1)]
     prefill_s: Annotated[float, msgspec.Meta(ge=0)] = 0
     step_s: Annotated[float, msgspec.Meta(ge=0)] = 0.02
@@ -42,6 +44,8 @@ def read_script(path: Path, model: pb.Model) -> Script:
 
 @dataclass(slots=True)
 class _Playback:
+    """One request's position in its sequence."""
+
     key: int
     sequence: list[int]
     position: int
@@ -60,13 +64,15 @@ class _Playback:
 
 
 class ReplayEngine:
+    """An engine with no model, which plays the script's sequence that a request's seed picks."""
+
     def __init__(self, checkpoint: Checkpoint, script_path: Path) -> None:
         config = checkpoint.text_config
-        sizes = Sizes(
+        sizes = ModelSizes(
             find_context_length(config) or _DEFAULT_SIZES.context_length,
             config.get("vocab_size") or _DEFAULT_SIZES.vocab_size,
         )
-        # With no cache, it shares none between salts.
+        # It has no prefix cache, so it honours every cache salt.
         self.model = checkpoint.describe("replay", sizes, 0, [pb.FEATURE_CACHE_SALT])
         self._script = read_script(script_path, self.model)
         self.model.capacity = self._script.capacity

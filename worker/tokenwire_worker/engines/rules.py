@@ -1,4 +1,4 @@
-"""Readings of a request on which the real engines must agree."""
+"""Interprets a request's fields, so that every engine does so alike."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,19 +10,20 @@ NO_TOKEN_ALLOWED = "Between them, allowed_ranges, min_tokens and grammar allow n
 _MAX_FACTOR = 1e12
 
 
-def context_ids(request: pb.GenerateRequest) -> list[int]:
-    """What the engine has to compute before the first new token."""
+def prefill_ids(request: pb.GenerateRequest) -> list[int]:
+    """The tokens to compute before the first new one: the prompt, then any resumed output."""
     token_ids = request.prompt_ids[:]
     token_ids += request.resumed_ids
     return token_ids
 
 
-def cache_key(request: pb.GenerateRequest) -> str:
-    """The salt in plain characters, as vLLM's external caches need it. Empty if there is none."""
+def hashed_cache_salt(request: pb.GenerateRequest) -> str:
+    """The cache salt in hex, as vLLM's external caches need it, or empty if there is none."""
     return request.cache_salt and hashlib.blake2s(request.cache_salt.encode()).hexdigest()
 
 
 def stop_ids(request: pb.GenerateRequest, model: pb.Model) -> set[int]:
+    """The tokens that end a request: its own, and the model's unless it ignores those."""
     # Nothing can follow an end token in a grammar.
     ignores_ends = request.ignore_eos and not request.grammar.WhichOneof("kind")
     return {*request.stop_token_ids, *(() if ignores_ends else model.end_token_ids)}
@@ -33,7 +34,7 @@ def allowed_ranges(request: pb.GenerateRequest) -> list[range]:
 
 
 def merge_ranges(ranges: Iterable[range]) -> list[range]:
-    """The same tokens, in ascending ranges that do not touch."""
+    """Sorts ranges, and joins those that overlap or touch."""
     merged: list[range] = []
     for current in sorted(ranges, key=lambda current: current.start):
         if merged and current.start <= merged[-1].stop:
@@ -44,5 +45,5 @@ def merge_ranges(ranges: Iterable[range]) -> list[range]:
 
 
 def clamp_factor(factor: float) -> float:
-    """Keeps what logits are multiplied or divided by from overflowing float32."""
+    """Bounds a temperature or penalty, so that the logits it scales stay within float32."""
     return min(max(factor, 1 / _MAX_FACTOR), _MAX_FACTOR)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from tokenwire_worker.engines.transformers.blocks import BLOCK_TOKENS, count_blocks
+from tokenwire_worker.engines.transformers.block_pool import BLOCK_SIZE, count_blocks
 from tokenwire_worker.engines.transformers.scheduler import Chunk
 from tokenwire_worker.engines.transformers.transfer import upload
 
@@ -27,12 +27,15 @@ _MAX_LENGTH_RATIO = 1.5
 _UNSUPPORTED_OPTIONS = ("softcap", "s_aux", "position_bias", "head_mask", "indices")
 
 
-class KeyValueCache:
-    """Keys and values as [slot, head, channel]. A layer's part appears when it first attends."""
+class KVCache:
+    """Every layer's keys and values, as [slot, head, channel].
+
+    A layer's tensors are allocated when it first attends.
+    """
 
     def __init__(self, num_blocks: int) -> None:
         self.num_blocks = num_blocks
-        self._num_slots = num_blocks * BLOCK_TOKENS
+        self._num_slots = num_blocks * BLOCK_SIZE
         self._layers: list[tuple[Tensor, Tensor]] = []
 
     @property
@@ -40,6 +43,7 @@ class KeyValueCache:
         return sum(keys[0].nbytes + values[0].nbytes for keys, values in self._layers)
 
     def store(self, layer: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Writes new keys and values to their slots, and gives the layer's whole cache."""
         if layer == len(self._layers):
             keys, values = (new.new_empty(self._num_slots, *new.shape[1:]) for new in (key, value))
             self._layers.append((keys, values))
@@ -48,8 +52,8 @@ class KeyValueCache:
 
 
 @dataclass(frozen=True, slots=True)
-class _Group:
-    """One prefill chunk, or the single tokens of several requests."""
+class _AttentionGroup:
+    """The rows of one attention call: a prefill chunk, or one token of several requests."""
 
     rows: slice
     slots: Tensor  # [request * position]
@@ -57,7 +61,7 @@ class _Group:
     mask: Tensor | None
 
     def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-        """`query` is [token, key head, query head of that key head, channel], as is the result."""
+        """Attends to the cache. `query` and the result are [token, key head, group, channel]."""
         query = query[self.rows]
         key, value = (
             stored.index_select(0, self.slots).unflatten(0, (self.num_requests, -1)).transpose(1, 2)
@@ -73,15 +77,18 @@ class _Group:
 
 
 class PackedBatch:
-    """The chunks of one step. Groups are fewest if single tokens come together, by length."""
+    """Computes attention for one step's chunks, layer by layer.
 
-    def __init__(self, chunks: Sequence[Chunk], cache: KeyValueCache, device: torch.device) -> None:
+    It needs the fewest groups if single tokens come together, sorted by length.
+    """
+
+    def __init__(self, chunks: Sequence[Chunk], cache: KVCache, device: torch.device) -> None:
         self._chunks = chunks
         self._cache = cache
         self._device = device
         self._slots = {chunk: _find_slots(chunk) for chunk in chunks}
         self._new_slots = upload(torch.cat([self._slots[c][c.start :] for c in chunks]), device)
-        self._groups: dict[int | None, list[_Group]] = {}
+        self._groups: dict[int | None, list[_AttentionGroup]] = {}
         self._layer = 0
 
     @property
@@ -92,7 +99,7 @@ class PackedBatch:
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
-        """Serves the next layer. Tensors are [token, head, channel]."""
+        """Caches the next layer's keys and values, and attends. All are [token, head, channel]."""
         keys, values = self._cache.store(self._layer, self._new_slots, key, value)
         self._layer += 1
         if window not in self._groups:
@@ -101,7 +108,7 @@ class PackedBatch:
         outputs = [group.attend(query, keys, values, scale) for group in self._groups[window]]
         return torch.cat(outputs).flatten(1, 2)
 
-    def _make_groups(self, window: int | None, dtype: torch.dtype) -> Iterator[_Group]:
+    def _make_groups(self, window: int | None, dtype: torch.dtype) -> Iterator[_AttentionGroup]:
         row = 0
         for chunks in self._split(window):
             first = torch.tensor([_first_visible(chunk, window) for chunk in chunks])
@@ -119,17 +126,18 @@ class PackedBatch:
                 upload(x, self._device) for x in (queries, positions, slots)
             )
             mask = _make_mask(queries, positions, window, dtype)
-            yield _Group(slice(row, row + queries.numel()), slots, len(chunks), mask)
+            yield _AttentionGroup(slice(row, row + queries.numel()), slots, len(chunks), mask)
             row += queries.numel()
 
     def _split(self, window: int | None) -> Iterator[list[Chunk]]:
+        """Groups neighbouring single tokens whose sequences have about the same length."""
         max_tokens = _MAX_GROUP_TOKENS.get(self._device.type, _MAX_GROUP_TOKENS_ON_GPU)
         group = [self._chunks[0]]
         for chunk in self._chunks[1:]:
             length = _num_visible(chunk, window)
             if (
                 chunk.num_tokens == group[0].num_tokens == 1
-                and length <= _num_visible(group[0], window) * _MAX_LENGTH_RATIO + BLOCK_TOKENS
+                and length <= _num_visible(group[0], window) * _MAX_LENGTH_RATIO + BLOCK_SIZE
                 and length * (len(group) + 1) <= max_tokens
             ):
                 group.append(chunk)
@@ -140,8 +148,9 @@ class PackedBatch:
 
 
 def _find_slots(chunk: Chunk) -> Tensor:
-    blocks = torch.tensor(chunk.context.blocks[: count_blocks(chunk.end)])
-    return (blocks[:, None] * BLOCK_TOKENS + torch.arange(BLOCK_TOKENS)).flatten()[: chunk.end]
+    """Gives the cache slot of each position up to the chunk's end."""
+    blocks = torch.tensor(chunk.sequence.block_table[: count_blocks(chunk.end)])
+    return (blocks[:, None] * BLOCK_SIZE + torch.arange(BLOCK_SIZE)).flatten()[: chunk.end]
 
 
 def _first_visible(chunk: Chunk, window: int | None) -> int:
@@ -155,7 +164,7 @@ def _num_visible(chunk: Chunk, window: int | None) -> int:
 def _make_mask(
     queries: Tensor, keys: Tensor, window: int | None, dtype: torch.dtype
 ) -> Tensor | None:
-    """From positions, both [request, position], to what is added to the attention scores."""
+    """Builds the additive causal mask from query and key positions, both [request, position]."""
     if queries.numel() == 1:
         return None
     queries, keys = queries[:, None, :, None], keys[:, None, None, :]
@@ -177,6 +186,7 @@ def _packed_attention(
     sliding_window: int | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """The attention function that transformers calls in each layer."""
     if attention_mask is not None:
         raise NotImplementedError("its attention has a mask of its own")
     for name in _UNSUPPORTED_OPTIONS:

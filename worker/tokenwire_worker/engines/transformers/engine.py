@@ -10,10 +10,10 @@ from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep
 from tokenwire_worker.engines.grammars import GrammarCompiler
 from tokenwire_worker.engines.rules import merge_ranges
-from tokenwire_worker.engines.transformers.blocks import BlockPool
-from tokenwire_worker.engines.transformers.job import Job
+from tokenwire_worker.engines.transformers.block_pool import BlockPool
 from tokenwire_worker.engines.transformers.loading import choose_device, load_runner
-from tokenwire_worker.engines.transformers.sampling import sample
+from tokenwire_worker.engines.transformers.request_state import RequestState
+from tokenwire_worker.engines.transformers.sampler import sample
 from tokenwire_worker.engines.transformers.scheduler import Chunk, Scheduler
 
 CAPACITY = 64
@@ -30,6 +30,8 @@ _PREFILL_TOKENS_ON_GPU = 1024
 
 
 class TransformersEngine:
+    """The engine that batches requests over a transformers model: schedule, run, sample."""
+
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
         device = choose_device(settings.device)
         self._runner, sizes = load_runner(checkpoint, device, settings, CAPACITY)
@@ -39,35 +41,35 @@ class TransformersEngine:
         pool = BlockPool(self._runner.cache.num_blocks)
         self._scheduler = Scheduler(pool, CAPACITY, prefill_tokens)
         self._grammars = GrammarCompiler(checkpoint, self.model)
-        self._jobs: dict[int, Job] = {}
+        self._requests: dict[int, RequestState] = {}
 
         # A step may be running, so changes wait here until it ends.
         self._compiling: dict[int, asyncio.Task[None]] = {}
-        self._arrivals: dict[int, Job] = {}
+        self._new_requests: dict[int, RequestState] = {}
         self._cancels: list[int] = []
-        self._refusals: list[Output] = []
+        self._failures: list[Output] = []
         self._has_work = asyncio.Event()
 
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
-        job = Job(key, request, self.model)
+        state = RequestState(key, request, self.model)
         if request.grammar.WhichOneof("kind"):
-            self._compiling[key] = asyncio.create_task(self._compile(job, request.grammar))
+            self._compiling[key] = asyncio.create_task(self._compile(state, request.grammar))
         else:
-            self._arrivals[key] = job
+            self._new_requests[key] = state
             self._has_work.set()
 
     def cancel(self, key: int) -> None:
         if compiling := self._compiling.pop(key, None):
             compiling.cancel()
-        self._arrivals.pop(key, None)
-        if key in self._jobs:
+        self._new_requests.pop(key, None)
+        if key in self._requests:
             self._cancels.append(key)
 
     async def run(self, report: ReportStep) -> None:
         loop = asyncio.get_running_loop()
         with ThreadPoolExecutor(1, "step") as thread:
             while True:
-                if not self._jobs:
+                if not self._requests:
                     await self._has_work.wait()
                 self._has_work.clear()
                 outputs = self._apply_changes()
@@ -78,42 +80,44 @@ class TransformersEngine:
                         self._remove(output.key)
                 report(outputs, self._scheduler.load)
 
-    async def _compile(self, job: Job, grammar: pb.Grammar) -> None:
-        key = job.context.key
+    async def _compile(self, state: RequestState, grammar: pb.Grammar) -> None:
+        key = state.sequence.key
         try:
-            job.preferences.grammar = await self._grammars.compile(grammar)
-            self._arrivals[key] = job
+            state.sampling_state.grammar = await self._grammars.compile(grammar)
+            self._new_requests[key] = state
         except Exception as error:
-            self._refusals.append(Output.from_exception(key, error))
+            self._failures.append(Output.from_exception(key, error))
         del self._compiling[key]
         self._has_work.set()
 
     def _apply_changes(self) -> list[Output]:
+        """Applies the submits and cancels since the last step, and gives the grammars' failures."""
         for key in self._cancels:
             self._remove(key)
-        for job in self._arrivals.values():
-            self._scheduler.add(job.context)
-        self._jobs |= self._arrivals
-        refusals = self._refusals
-        self._cancels, self._arrivals, self._refusals = [], {}, []
-        return refusals
+        for state in self._new_requests.values():
+            self._scheduler.add(state.sequence)
+        self._requests |= self._new_requests
+        failures = self._failures
+        self._cancels, self._new_requests, self._failures = [], {}, []
+        return failures
 
     def _remove(self, key: int) -> None:
-        self._jobs.pop(key, None)
+        self._requests.pop(key, None)
         self._scheduler.remove(key)
 
     @torch.inference_mode()
     def _step(self, chunks: list[Chunk]) -> list[Output]:
-        needs = [self._jobs[c.context.key].needed_logits for c in chunks if c.is_last]
+        """Runs the model on the chunks, and samples a token for each that ends its sequence."""
+        needs = [self._requests[c.sequence.key].needed_ranges for c in chunks if c.is_last]
         ranges = merge_ranges(wanted for need in needs for wanted in need) if all(needs) else None
         logits = self._runner.run(chunks, ranges)
-        choices = {}
+        sampled = {}
         if logits:
-            requests = [self._jobs[chunk.context.key].preferences for chunk in logits]
+            requests = [self._requests[chunk.sequence.key].sampling_state for chunk in logits]
             batch = torch.stack(list(logits.values()))
-            choices = dict(zip(logits, sample(batch, requests), strict=True))
+            sampled = dict(zip(logits, sample(batch, requests), strict=True))
         outputs = []
         for chunk in chunks:
             self._scheduler.commit(chunk)
-            outputs.append(self._jobs[chunk.context.key].advance(choices.get(chunk)))
+            outputs.append(self._requests[chunk.sequence.key].advance(sampled.get(chunk)))
         return outputs

@@ -1,28 +1,33 @@
-"""Loads a model, makes sure that it can be batched, and sizes its attention cache."""
+"""Loads a model, makes sure that it can be batched, and sizes its KV cache."""
 
 import logging
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from tokenwire_common.commands import StartupError
-from tokenwire_worker.checkpoint import Checkpoint, Sizes, find_context_length
-from tokenwire_worker.engines.base import EngineSettings, first_line
-from tokenwire_worker.engines.transformers.attention import KeyValueCache
-from tokenwire_worker.engines.transformers.blocks import BLOCK_TOKENS, count_blocks
-from tokenwire_worker.engines.transformers.memory import cache_budget_bytes
-from tokenwire_worker.engines.transformers.runner import Runner
-from tokenwire_worker.engines.transformers.scheduler import Chunk, Context
+from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
+from tokenwire_worker.engines.base import GIB, EngineSettings, first_line
+from tokenwire_worker.engines.transformers.attention import KVCache
+from tokenwire_worker.engines.transformers.block_pool import BLOCK_SIZE, count_blocks
+from tokenwire_worker.engines.transformers.model_runner import ModelRunner
+from tokenwire_worker.engines.transformers.scheduler import Chunk, TokenSequence
 
 log = logging.getLogger(__name__)
 
-_BATCHABLE_LAYERS = {"full_attention", "sliding_attention"}
+_SUPPORTED_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _TRIAL_TOKENS = 8
 _DEFAULT_CONTEXT_LENGTH = 2048  # as in vLLM, for a model that names none
+_MAX_DEFAULT_CACHE_BYTES = 4 * GIB
+_STEP_RESERVE_ON_GPU = 3 * GIB // 2  # activations, logits, masks and the driver's own share
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(wanted: str | None) -> torch.device:
+    """Gives the device that --device names, or else the fastest that there is."""
     exists = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     if wanted and not exists[wanted]:
         raise StartupError(f"torch finds no {wanted} device.")
@@ -31,14 +36,14 @@ def choose_device(wanted: str | None) -> torch.device:
 
 def load_runner(
     checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, capacity: int
-) -> tuple[Runner, Sizes]:
-    """Gives the runner with its cache, and the model's sizes with the context cut to what fits."""
+) -> tuple[ModelRunner, ModelSizes]:
+    """Loads the model runner with its cache, and cuts the context length to what fits."""
     # cuDNN's attention builds a plan for each new shape, and nearly every step has one.
     torch.backends.cuda.enable_cudnn_sdp(False)
     model = _load_model(checkpoint, device, settings)
     config = model.config.get_text_config()
     try:
-        runner = _take_over(model, config.vocab_size)
+        runner = _make_verified_runner(model, config.vocab_size)
     except Exception as error:  # a model that is not made for this can fail in any way
         raise StartupError(
             f"The transformers engine cannot batch {type(model).__name__}: {first_line(error)}. "
@@ -46,15 +51,15 @@ def load_runner(
         ) from error
 
     length = find_context_length(config.to_dict()) or _DEFAULT_CONTEXT_LENGTH
-    _allocate_cache(runner, capacity * count_blocks(length), cache_budget_bytes(model, settings))
-    cache_tokens = runner.cache.num_blocks * BLOCK_TOKENS
+    _allocate_cache(runner, capacity * count_blocks(length), _cache_budget_bytes(model, settings))
+    cache_tokens = runner.cache.num_blocks * BLOCK_SIZE
     log.info("Running on %s in %s, with a cache of %d tokens", device, model.dtype, cache_tokens)
 
     for cause, limit in (_context_limits(model, runner) | {"the cache": cache_tokens}).items():
         if limit < length:
             log.warning("The context is cut to %d tokens by %s", limit, cause)
             length = limit
-    return runner, Sizes(length, config.vocab_size)
+    return runner, ModelSizes(length, config.vocab_size)
 
 
 def choose_dtype(checkpoint: Checkpoint, device: torch.device, wanted: str) -> str:
@@ -92,10 +97,10 @@ def _load_model(
 
 
 @torch.inference_mode()
-def _take_over(model: PreTrainedModel, vocab_size: int) -> Runner:
-    """Gives a runner only if, on a trial batch, it agrees with the model's own attention."""
+def _make_verified_runner(model: PreTrainedModel, vocab_size: int) -> ModelRunner:
+    """Makes a model runner, and checks on a trial batch that it matches the unchanged model."""
     layer_types = getattr(model.config.get_text_config(), "layer_types", None) or ()
-    if others := set(layer_types) - _BATCHABLE_LAYERS:
+    if others := set(layer_types) - _SUPPORTED_LAYER_TYPES:
         raise NotImplementedError(f"it has {min(others)} layers")
     if not model.is_backend_compatible():
         raise NotImplementedError("its attention cannot be replaced")
@@ -105,18 +110,43 @@ def _take_over(model: PreTrainedModel, vocab_size: int) -> Runner:
     )
     expected = model(prompts.to(model.device), use_cache=False).logits[:, -1].float()
 
-    runner = Runner(model, num_blocks=len(prompts))
-    contexts = [Context(key, prompt, blocks=[key]) for key, prompt in enumerate(prompts.tolist())]
+    runner = ModelRunner(model, num_blocks=len(prompts))
+    sequences = [
+        TokenSequence(key, prompt, block_table=[key]) for key, prompt in enumerate(prompts.tolist())
+    ]
     for start, end in (0, 3), (3, _TRIAL_TOKENS - 1), (_TRIAL_TOKENS - 1, _TRIAL_TOKENS):
-        logits = runner.run([Chunk(context, start, end) for context in contexts], ranges=None)
+        logits = runner.run([Chunk(sequence, start, end) for sequence in sequences], ranges=None)
     error = (torch.stack(list(logits.values())) - expected).norm() / expected.norm()
     if not error < (1e-3 if model.dtype == torch.float32 else 0.1):
         raise NotImplementedError("its answers change when requests share a step")
     return runner
 
 
-def _allocate_cache(runner: Runner, max_blocks: int, budget_bytes: int) -> None:
-    block_bytes = runner.cache.bytes_per_token * BLOCK_TOKENS
+def _cache_budget_bytes(model: PreTrainedModel, settings: EngineSettings) -> int:
+    """How much memory the KV cache may take."""
+    if settings.cache_gib:
+        return int(settings.cache_gib * GIB)
+    weights: int = model.get_memory_footprint()
+    share = settings.gpu_memory_utilization
+    if model.device.type == "cuda":
+        free, total = torch.cuda.mem_get_info(model.device)
+        return min(int(total * share) - weights, free) - _STEP_RESERVE_ON_GPU
+    if model.device.type == "mps":
+        # This memory is also the computer's, so the CPU's modest default holds too.
+        spare = int(torch.mps.recommended_max_memory() * share) - weights - _STEP_RESERVE_ON_GPU
+        return min(spare, _MAX_DEFAULT_CACHE_BYTES)
+    return min((_system_memory_bytes() - weights) // 4, _MAX_DEFAULT_CACHE_BYTES)
+
+
+def _system_memory_bytes() -> int:
+    """The machine's memory, or the container's limit if that is lower."""
+    limits = [path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.is_file()]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _allocate_cache(runner: ModelRunner, max_blocks: int, budget_bytes: int) -> None:
+    block_bytes = runner.cache.bytes_per_token * BLOCK_SIZE
     num_blocks = min(budget_bytes // block_bytes, max_blocks)
     if num_blocks < 1:
         raise StartupError(
@@ -125,14 +155,14 @@ def _allocate_cache(runner: Runner, max_blocks: int, budget_bytes: int) -> None:
         )
     try:
         # The first step allocates the cache, and is better failed now than with a request.
-        runner.cache = KeyValueCache(num_blocks)
-        runner.run([Chunk(Context(0, [0], blocks=[0]), 0, 1)], ranges=None)
+        runner.cache = KVCache(num_blocks)
+        runner.run([Chunk(TokenSequence(0, [0], block_table=[0]), 0, 1)], ranges=None)
     except RuntimeError as error:
         raise StartupError(f"Cannot allocate the attention cache: {first_line(error)}") from error
 
 
-def _context_limits(model: PreTrainedModel, runner: Runner) -> dict[str, int]:
-    """Lengths past which the model does something that a packed batch cannot reproduce."""
+def _context_limits(model: PreTrainedModel, runner: ModelRunner) -> dict[str, int]:
+    """The context lengths past which a packed batch would differ from the model, by cause."""
     config = model.config.get_text_config()
     limits = {}
     rope = getattr(config, "rope_parameters", None) or {}

@@ -5,27 +5,27 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_worker.engines.transformers.blocks import (
-    BLOCK_TOKENS,
+from tokenwire_worker.engines.transformers.block_pool import (
+    BLOCK_SIZE,
     BlockPool,
     count_blocks,
-    extend_digests,
+    extend_block_hashes,
 )
 
 _MIN_CHUNK_TOKENS = 32
 
 
 @dataclass(eq=False, slots=True)
-class Context:
-    """One request's prompt and output so far, and their place in the attention cache."""
+class TokenSequence:
+    """One request's prompt and output so far, and their blocks in the KV cache."""
 
     key: int
     token_ids: list[int]
-    salt: bytes = b""  # only contexts with the same one share blocks
+    salt: bytes = b""  # only sequences with the same salt share blocks
     num_computed: int = 0
-    num_reused: int = 0
-    blocks: list[int] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=list)
+    num_cached: int = 0
+    block_table: list[int] = field(default_factory=list)
+    block_hashes: list[bytes] = field(default_factory=list)
 
     @property
     def num_pending(self) -> int:
@@ -34,9 +34,9 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """The positions of a context, from `start` up to `end`, that one step computes."""
+    """The positions of a sequence, from `start` up to `end`, that one step computes."""
 
-    context: Context
+    sequence: TokenSequence
     start: int
     end: int
 
@@ -46,115 +46,132 @@ class Chunk:
 
     @property
     def is_last(self) -> bool:
-        return self.end == len(self.context.token_ids)
+        return self.end == len(self.sequence.token_ids)
 
 
 class Scheduler:
-    """Requests take cache as they grow, since few use all that their `max_tokens` allows.
+    """Chooses each step's chunks, and gives their sequences blocks of the KV cache.
 
-    When it runs out, the youngest goes back to the queue, and later recomputes what was evicted.
-    Any one request fits the pool by itself, so the oldest always finishes.
+    Requests take blocks as they grow, since few use all that their `max_tokens` allows. When none
+    is left, the newest is preempted, and later recomputes what was evicted. Any one request fits
+    the pool by itself, so the oldest always finishes.
     """
 
     def __init__(self, pool: BlockPool, capacity: int, prefill_tokens_per_step: int) -> None:
         self._pool = pool
         self._capacity = capacity
         self._prefill_tokens_per_step = prefill_tokens_per_step
-        self._running: dict[int, Context] = {}  # oldest first
-        self._waiting: OrderedDict[int, Context] = OrderedDict()
+        self._running: dict[int, TokenSequence] = {}  # oldest first
+        self._waiting: OrderedDict[int, TokenSequence] = OrderedDict()
 
     @property
     def load(self) -> pb.Load:
         usage = 1 - self._pool.num_free / self._pool.num_blocks
         return pb.Load(running=len(self._running), waiting=len(self._waiting), cache_usage=usage)
 
-    def add(self, context: Context) -> None:
-        self._waiting[context.key] = context
+    def add(self, sequence: TokenSequence) -> None:
+        self._waiting[sequence.key] = sequence
 
     def remove(self, key: int) -> None:
         self._waiting.pop(key, None)
-        if context := self._running.pop(key, None):
-            self._pool.release(context.blocks)
+        if sequence := self._running.pop(key, None):
+            self._pool.free(sequence.block_table)
 
     def schedule(self) -> list[Chunk]:
         return self._schedule_decodes() + self._schedule_prefills()
 
     def commit(self, chunk: Chunk) -> None:
         """Records that a chunk is now in the cache."""
-        context = chunk.context
-        context.num_computed = chunk.end
-        extend_digests(context.digests, context.token_ids, context.salt)
-        for index in range(chunk.start // BLOCK_TOKENS, chunk.end // BLOCK_TOKENS):
-            self._pool.publish(context.blocks[index], context.digests[index])
+        sequence = chunk.sequence
+        sequence.num_computed = chunk.end
+        extend_block_hashes(sequence.block_hashes, sequence.token_ids, sequence.salt)
+        for index in range(chunk.start // BLOCK_SIZE, chunk.end // BLOCK_SIZE):
+            self._pool.cache_block(sequence.block_table[index], sequence.block_hashes[index])
 
     def _schedule_decodes(self) -> list[Chunk]:
         return [
-            Chunk(context, context.num_computed, len(context.token_ids))
-            for context in list(self._running.values())
-            if context.key in self._running and context.num_pending == 1 and self._grow(context)
+            Chunk(sequence, sequence.num_computed, len(sequence.token_ids))
+            for sequence in list(self._running.values())
+            if sequence.key in self._running
+            and sequence.num_pending == 1
+            and self._allocate_blocks(sequence)
         ]
 
-    def _grow(self, context: Context) -> bool:
-        while len(context.blocks) < count_blocks(len(context.token_ids)):
+    def _allocate_blocks(self, sequence: TokenSequence) -> bool:
+        """Makes room for a sequence's next token. False if it was itself preempted for that."""
+        while len(sequence.block_table) < count_blocks(len(sequence.token_ids)):
             if self._pool.num_free:
-                context.blocks.append(self._pool.allocate())
-            elif self._preempt_youngest() is context:
+                sequence.block_table.append(self._pool.allocate())
+            elif self._preempt_newest() is sequence:
                 return False
         return True
 
-    def _preempt_youngest(self) -> Context:
-        key, context = self._running.popitem()
-        self._pool.release(context.blocks)
-        self._waiting[key] = context
+    def _preempt_newest(self) -> TokenSequence:
+        key, sequence = self._running.popitem()
+        self._pool.free(sequence.block_table)
+        self._waiting[key] = sequence
         self._waiting.move_to_end(key, last=False)
-        return context
+        return sequence
 
     def _schedule_prefills(self) -> list[Chunk]:
-        """Each prompt leaves half the budget to the next, so a long one holds up no short one."""
-        prefilling = [context for context in self._running.values() if context.num_pending > 1]
+        """Shares the step's prefill budget among running prompts, and admits waiting ones.
+
+        Each prompt leaves half the budget to the next, so a long one holds up no short one.
+        """
+        prefilling = [sequence for sequence in self._running.values() if sequence.num_pending > 1]
         budget = self._prefill_tokens_per_step
-        shares: dict[Context, int] = {}
-        newcomers = iter(list(islice(self._waiting.values(), self._capacity - len(self._running))))
+        shares: dict[TokenSequence, int] = {}
+        candidates = iter(list(islice(self._waiting.values(), self._capacity - len(self._running))))
         while budget:
             if len(shares) == len(prefilling):
-                context = next((c for c in newcomers if not self._follows(c, prefilling)), None)
-                if context is None or not self._admit(context):
+                sequence = next(
+                    (c for c in candidates if not self._waits_for_prefix(c, prefilling)), None
+                )
+                if sequence is None or not self._admit(sequence):
                     break
-                prefilling.append(context)
-            context = prefilling[len(shares)]
-            shares[context] = min(context.num_pending, max(budget // 2, _MIN_CHUNK_TOKENS), budget)
-            budget -= shares[context]
+                prefilling.append(sequence)
+            sequence = prefilling[len(shares)]
+            shares[sequence] = min(
+                sequence.num_pending, max(budget // 2, _MIN_CHUNK_TOKENS), budget
+            )
+            budget -= shares[sequence]
 
         chunks = []
-        for context, share in shares.items():
-            spare = min(context.num_pending - share, budget)
+        for sequence, share in shares.items():
+            spare = min(sequence.num_pending - share, budget)
             budget -= spare
-            start = context.num_computed
-            chunks.append(Chunk(context, start, start + share + spare))
+            start = sequence.num_computed
+            chunks.append(Chunk(sequence, start, start + share + spare))
         return chunks
 
-    def _follows(self, context: Context, leaders: list[Context]) -> bool:
+    def _waits_for_prefix(self, sequence: TokenSequence, prefilling: list[TokenSequence]) -> bool:
         """Whether another request is about to compute a block that this one can then reuse."""
-        digests = _reusable_digests(context)
-        index = len(self._pool.find_prefix(digests))
-        return index < len(digests) and any(
-            leader.digests[index : index + 1] == [digests[index]] for leader in leaders
+        block_hashes = _cacheable_hashes(sequence)
+        index = len(self._pool.find_cached_prefix(block_hashes))
+        return index < len(block_hashes) and any(
+            other.block_hashes[index : index + 1] == [block_hashes[index]] for other in prefilling
         )
 
-    def _admit(self, context: Context) -> bool:
-        reused = self._pool.find_prefix(_reusable_digests(context))
-        num_blocks = count_blocks(len(context.token_ids))
-        # A spare block for each running request keeps a newcomer from being preempted at once.
-        if num_blocks - self._pool.count_held(reused) + len(self._running) > self._pool.num_free:
+    def _admit(self, sequence: TokenSequence) -> bool:
+        """Starts a waiting sequence from its cached prefix, if the pool has room for the rest."""
+        cached = self._pool.find_cached_prefix(_cacheable_hashes(sequence))
+        num_blocks = count_blocks(len(sequence.token_ids))
+        # A spare block for each running request keeps a new one from being preempted at once.
+        if num_blocks - self._pool.count_in_use(cached) + len(self._running) > self._pool.num_free:
             return False
-        self._pool.hold(reused)
-        context.blocks = reused + [self._pool.allocate() for _ in range(num_blocks - len(reused))]
-        context.num_computed = context.num_reused = len(reused) * BLOCK_TOKENS
-        self._running[context.key] = self._waiting.pop(context.key)
+        self._pool.touch(cached)
+        sequence.block_table = cached + [
+            self._pool.allocate() for _ in range(num_blocks - len(cached))
+        ]
+        sequence.num_computed = sequence.num_cached = len(cached) * BLOCK_SIZE
+        self._running[sequence.key] = self._waiting.pop(sequence.key)
         return True
 
 
-def _reusable_digests(context: Context) -> list[bytes]:
-    """The last token is always computed, because its logits are not in the cache."""
-    extend_digests(context.digests, context.token_ids, context.salt)
-    return context.digests[: (len(context.token_ids) - 1) // BLOCK_TOKENS]
+def _cacheable_hashes(sequence: TokenSequence) -> list[bytes]:
+    """The hashes of the blocks that may come from the prefix cache.
+
+    The last token is always computed, because its logits are not in the cache.
+    """
+    extend_block_hashes(sequence.block_hashes, sequence.token_ids, sequence.salt)
+    return sequence.block_hashes[: (len(sequence.token_ids) - 1) // BLOCK_SIZE]

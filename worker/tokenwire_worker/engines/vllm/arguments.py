@@ -1,4 +1,4 @@
-"""vLLM's own command line, with our settings as its defaults."""
+"""Parses what follows `--` with vLLM's own parser, with the worker's flags as its defaults."""
 
 from typing import Any, NoReturn
 
@@ -34,8 +34,8 @@ REFUSED_ARGUMENTS = {
     "node_rank": _FOLLOWER,
 }
 
-# Given the cache's size, vLLM takes what it needs, yet still insists that its share be free.
-_NOMINAL_SHARE = 0.01
+# Given the cache's size, vLLM takes what it needs, but still checks that this share is free.
+_MIN_GPU_MEMORY_UTILIZATION = 0.01
 
 
 class _Parser(FlexibleArgumentParser):
@@ -44,6 +44,7 @@ class _Parser(FlexibleArgumentParser):
 
 
 def parse_arguments(checkpoint: Checkpoint, settings: EngineSettings) -> AsyncEngineArgs:
+    """Builds vLLM's engine arguments, and refuses those that would have no effect."""
     parser = AsyncEngineArgs.add_cli_args(_Parser())
     parser.add_argument("--headless", action="store_true")
     parser.set_defaults(**_choose_defaults(checkpoint, settings))
@@ -51,9 +52,9 @@ def parse_arguments(checkpoint: Checkpoint, settings: EngineSettings) -> AsyncEn
     for name, reason in REFUSED_ARGUMENTS.items():
         if getattr(given, name) != parser.get_default(name):
             _refuse(name, reason)
-    has_own_share = given.gpu_memory_utilization != settings.gpu_memory_utilization
-    if given.kv_cache_memory_bytes and not has_own_share:
-        given.gpu_memory_utilization = _NOMINAL_SHARE
+    is_utilization_given = given.gpu_memory_utilization != settings.gpu_memory_utilization
+    if given.kv_cache_memory_bytes and not is_utilization_given:
+        given.gpu_memory_utilization = _MIN_GPU_MEMORY_UTILIZATION
     arguments = AsyncEngineArgs.from_cli_args(given)
     _configure_grammars(arguments.structured_outputs_config)
     return arguments
@@ -73,8 +74,8 @@ def _choose_defaults(checkpoint: Checkpoint, settings: EngineSettings) -> dict[s
     if settings.dtype == "auto" and lacks_bfloat16 and checkpoint.fails_in_float16:
         defaults["dtype"] = "float32"
     # Mistral ships two formats. vLLM prefers Mistral's own, but routers read Hugging Face's.
-    own_copy = set(checkpoint.folder.glob("consolidated*.safetensors"))
-    if own_copy and own_copy != set(checkpoint.folder.glob("*.safetensors")):
+    consolidated = set(checkpoint.folder.glob("consolidated*.safetensors"))
+    if consolidated and consolidated != set(checkpoint.folder.glob("*.safetensors")):
         defaults |= dict.fromkeys(["tokenizer_mode", "config_format", "load_format"], "hf")
     return defaults
 

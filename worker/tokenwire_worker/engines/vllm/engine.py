@@ -14,15 +14,20 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep, first_line
-from tokenwire_worker.engines.rules import NO_TOKEN_ALLOWED, allowed_ranges, cache_key, context_ids
+from tokenwire_worker.engines.rules import (
+    NO_TOKEN_ALLOWED,
+    allowed_ranges,
+    hashed_cache_salt,
+    prefill_ids,
+)
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
 from tokenwire_worker.engines.vllm.translation import to_output, to_sampling_params
 
 _LIVENESS_POLL_S = 1
 
 
-class _StepListener(StatLoggerBase):
-    """vLLM tells its statistics loggers of every step, even one that gives no token."""
+class _StepStatLogger(StatLoggerBase):
+    """A stat logger that signals each engine step, even one that gives no token."""
 
     def __init__(self, on_step: Callable[[], None]) -> None:
         self.stats = SchedulerStats()
@@ -37,15 +42,17 @@ class _StepListener(StatLoggerBase):
 
 
 class VllmEngine:
+    """The engine that runs vLLM's `AsyncLLM`, with one task reading each request's outputs."""
+
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
         self._readers: dict[int, asyncio.Task[None]] = {}
         self._outputs: list[Output] = []
-        self._has_news = asyncio.Event()
-        self._listeners: list[_StepListener] = []  # one for each data-parallel rank
+        self._has_step = asyncio.Event()
+        self._stat_loggers: list[_StepStatLogger] = []  # one for each data-parallel rank
 
-        self._llm = launch(checkpoint, settings, self._add_listener)
+        self._llm = launch(checkpoint, settings, self._add_stat_logger)
         config = self._llm.vllm_config
-        capacity = config.scheduler_config.max_num_seqs * len(self._listeners)
+        capacity = config.scheduler_config.max_num_seqs * len(self._stat_loggers)
         features = find_features(self._llm)
         self.model = checkpoint.describe("vllm", find_sizes(config), capacity, features)
 
@@ -61,21 +68,21 @@ class VllmEngine:
             while not self._llm.errored:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LIVENESS_POLL_S):
-                        await self._has_news.wait()
-                    # vLLM wakes a step's readers before its listeners, so its outputs are all in.
-                    self._has_news.clear()
+                        await self._has_step.wait()
+                    # vLLM wakes a step's readers before its loggers, so its outputs are all in.
+                    self._has_step.clear()
                     outputs, self._outputs = self._outputs, []
                     report(outputs, self._measure_load())
             raise RuntimeError("vLLM's engine process ended; the worker's log says why")
         finally:
             self._llm.shutdown()
 
-    def _add_listener(self, *_: object, **__: object) -> _StepListener:
-        self._listeners.append(_StepListener(self._has_news.set))
-        return self._listeners[-1]
+    def _add_stat_logger(self, *_: object, **__: object) -> _StepStatLogger:
+        self._stat_loggers.append(_StepStatLogger(self._has_step.set))
+        return self._stat_loggers[-1]
 
     def _measure_load(self) -> pb.Load:
-        ranks = [listener.stats for listener in self._listeners]
+        ranks = [logger.stats for logger in self._stat_loggers]
         return pb.Load(
             running=sum(rank.num_running_reqs for rank in ranks),
             waiting=sum(rank.num_waiting_reqs + rank.num_skipped_waiting_reqs for rank in ranks),
@@ -87,16 +94,16 @@ class VllmEngine:
             await self._read(key, request)
         except Exception as error:
             if not self._llm.errored:  # or else `run` raises, which fails every request
-                self._outputs.append(Output.from_exception(key, _translate(error)))
-            self._has_news.set()
+                self._outputs.append(Output.from_exception(key, _to_request_error(error)))
+            self._has_step.set()
         finally:
             self._readers.pop(key, None)
 
     async def _read(self, key: int, request: pb.GenerateRequest) -> None:
         if request.grammar.WhichOneof("kind"):
             request.grammar.lark = await check_grammar(request.grammar)
-        token_ids = context_ids(request)
-        prompt = tokens_input(token_ids, cache_salt=cache_key(request) or None)
+        token_ids = prefill_ids(request)
+        prompt = tokens_input(token_ids, cache_salt=hashed_cache_salt(request) or None)
         params = to_sampling_params(request, self.model)
         ranges = allowed_ranges(request) if pb.FEATURE_ALLOWED_RANGES in self.model.features else []
         is_first = True
@@ -113,7 +120,7 @@ class VllmEngine:
                 self._outputs.append(output)
 
 
-def _translate(error: Exception) -> Exception:
+def _to_request_error(error: Exception) -> Exception:
     if isinstance(error, VLLMClientError):
         return RequestError(first_line(error))
     if isinstance(error, GracefulHTTPError):

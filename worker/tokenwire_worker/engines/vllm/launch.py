@@ -15,7 +15,7 @@ from vllm.usage.usage_lib import UsageContext
 
 from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_worker.checkpoint import Checkpoint, Sizes
+from tokenwire_worker.checkpoint import Checkpoint, ModelSizes
 from tokenwire_worker.engines.base import EngineSettings, first_line
 from tokenwire_worker.engines.vllm.arguments import parse_arguments
 
@@ -26,6 +26,7 @@ _RANGE_PROCESSOR_V1 = f"{__package__}.ranges_v1:RangeProcessorV1"
 def launch(
     checkpoint: Checkpoint, settings: EngineSettings, stat_logger: Callable[..., Any]
 ) -> AsyncLLMEngine:
+    """Starts vLLM's engine process, and waits until it has loaded the model."""
     # gRPC's threads do not survive a fork.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     # vLLM ends its child processes when Python exits. By default SIGTERM would skip that, and a
@@ -44,9 +45,10 @@ def launch(
 
 
 def configure(checkpoint: Checkpoint, arguments: AsyncEngineArgs) -> VllmConfig:
+    """Fetches the weights, and builds vLLM's config with the processor for allowed ranges."""
     checkpoint.fetch_weights()
     with _explain_failure(checkpoint):
-        # Only for a named use does vLLM fit its batch limits to the GPU.
+        # vLLM fits its batch limits to the GPU only if it is given a usage context.
         config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
     if processor := _choose_range_processor(config):
         others = config.model_config.logits_processors or []
@@ -54,11 +56,12 @@ def configure(checkpoint: Checkpoint, arguments: AsyncEngineArgs) -> VllmConfig:
     return config
 
 
-def find_sizes(config: VllmConfig) -> Sizes:
-    return Sizes(config.model_config.max_model_len, config.model_config.get_vocab_size())
+def find_sizes(config: VllmConfig) -> ModelSizes:
+    return ModelSizes(config.model_config.max_model_len, config.model_config.get_vocab_size())
 
 
 def find_features(llm: AsyncLLMEngine) -> Iterator[pb.Feature.ValueType]:
+    """Lists the optional request features that this engine can honour."""
     yield from (pb.FEATURE_LOGPROBS, pb.FEATURE_CACHE_SALT)
     # llguidance takes any tokenizer but Mistral's older ones.
     if llm.tokenizer is not None and getattr(llm.tokenizer, "is_tekken", True):
@@ -80,6 +83,7 @@ def _explain_failure(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def _choose_range_processor(config: VllmConfig) -> str | None:
+    """Names the logits processor for allowed ranges, or None if this setup can use none."""
     parallel = config.parallel_config
     # The processors expect one whole row of logits for each request.
     if config.speculative_config or parallel.enable_batch_sharded_sampling:

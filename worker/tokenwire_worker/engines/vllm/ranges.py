@@ -24,8 +24,8 @@ def read_ranges(params: SamplingParams) -> Ranges:
 def restrict(logits: Tensor, ranges_of_rows: Iterable[tuple[int, Ranges]]) -> Tensor:
     """Sets the logits outside each row's ranges to minus infinity, and never waits for the device.
 
-    No finite value will do: vLLM's top-k kernel searches between the extreme finite logits in a
-    fixed number of steps. A row that would have no token left stays as it is, so that there is a
+    No finite value will do: vLLM 0.32's top-k kernel searches between the extreme finite logits in
+    a fixed number of steps. A row that would have no token left stays as it is, so that there is a
     distribution to draw from. The worker then sees a stray token, and fails that request.
     """
     rows_by_ranges = defaultdict(list)
@@ -39,22 +39,24 @@ def restrict(logits: Tensor, ranges_of_rows: Iterable[tuple[int, Ranges]]) -> Te
     kept = []
     for ranges, row_list in rows_by_ranges.items():
         rows = torch.tensor(row_list).to(logits.device, non_blocking=True)
-        places = rows[:, None], _list_tokens(ranges, logits.device)
-        values = logits[places]
+        indices = rows[:, None], _list_token_ids(ranges, logits.device)
+        values = logits[indices]
         is_restricted[rows] = values.amax(dim=1) != -torch.inf
-        kept.append((places, values))
+        kept.append((indices, values))
     logits.masked_fill_(is_restricted[:, None], -torch.inf)
-    for places, values in kept:
-        logits[places] = values
+    for indices, values in kept:
+        logits[indices] = values
     return logits
 
 
 @lru_cache(maxsize=64)
-def _list_tokens(ranges: Ranges, device: torch.device) -> Tensor:
+def _list_token_ids(ranges: Ranges, device: torch.device) -> Tensor:
     return torch.cat([torch.arange(start, stop, device=device) for start, stop in ranges])
 
 
 class RangeProcessor(LogitsProcessor):
+    """The logits processor that applies allowed ranges in vLLM's V2 model runner."""
+
     def __init__(self, vllm_config: object, req_states: object) -> None:
         self._ranges_by_slot: dict[int, Ranges] = {}
 

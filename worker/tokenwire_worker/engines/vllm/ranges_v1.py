@@ -7,6 +7,8 @@ from tokenwire_worker.engines.vllm.ranges import Ranges, read_ranges, restrict
 
 
 class RangeProcessorV1(LogitsProcessor):
+    """The logits processor that applies allowed ranges in vLLM's V1 model runner."""
+
     def __init__(self, vllm_config: object, device: object, is_pin_memory: bool) -> None:
         self._ranges_by_row: dict[int, Ranges] = {}
 

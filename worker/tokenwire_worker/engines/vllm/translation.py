@@ -1,4 +1,4 @@
-"""From our requests to vLLM's, and from its outputs to ours."""
+"""Converts the worker's requests to vLLM's, and vLLM's outputs to the worker's."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from tokenwire_worker.engines import rules
 from tokenwire_worker.engines.base import Output
 from tokenwire_worker.engines.vllm import ranges
 
-# On a GPU, a 129th kills the engine, and vLLM may add its tokenizer's end token to ours.
+# On a GPU, more than 128 kill the engine, and vLLM may add its tokenizer's end token to ours.
 _MAX_STOP_IDS = 127
 _NEARLY_ZERO = 1e-6
 
@@ -26,7 +26,10 @@ _FINISH_REASONS = {
 
 
 def to_sampling_params(request: pb.GenerateRequest, model: pb.Model) -> SamplingParams:
-    """Resumed tokens are part of vLLM's prompt, so they are taken off the limits."""
+    """Builds a request's `SamplingParams`.
+
+    Resumed tokens are part of vLLM's prompt, so they are taken off the limits.
+    """
     if len({*request.stop_token_ids, *model.end_token_ids}) > _MAX_STOP_IDS:
         raise RequestError(
             f"vLLM takes at most {_MAX_STOP_IDS} stop_token_ids, the model's end tokens included."
@@ -51,7 +54,7 @@ def to_sampling_params(request: pb.GenerateRequest, model: pb.Model) -> Sampling
 
 
 def _to_sampling_settings(sampling: pb.Sampling, model: pb.Model) -> dict[str, Any]:
-    """The names are vLLM's own. Extreme values are brought to what its 32-bit tensors hold."""
+    """Converts `Sampling` to vLLM's arguments of the same names, within what float32 holds."""
     settings = {field.name: value for field, value in sampling.ListFields()}
     settings["logit_bias"] = dict(sampling.logit_bias) or None
     settings["repetition_penalty"] = rules.clamp_factor(sampling.repetition_penalty or 1)

@@ -1,4 +1,4 @@
-"""What one request asks of its next token. All of it is worked out on the host."""
+"""Works out, on the host, how one request's logits are to be changed before sampling."""
 
 import hashlib
 import math
@@ -20,18 +20,18 @@ from tokenwire_worker.engines.base import first_line
 from tokenwire_worker.engines.rules import allowed_ranges, clamp_factor
 
 
-class Edit(NamedTuple):
-    """Some tokens, and a number for the logit of each."""
+class TokenValues(NamedTuple):
+    """Token IDs, each with a value to apply to its logit."""
 
     token_ids: Tensor
     values: Tensor
 
     @classmethod
-    def uniform(cls, token_ids: Tensor, value: float) -> "Edit":
+    def uniform(cls, token_ids: Tensor, value: float) -> "TokenValues":
         return cls(token_ids, torch.full(token_ids.shape, value, dtype=torch.float32))
 
 
-class Preferences:
+class SamplingState:
     """A request's sampling settings, with as much of its history as they depend on."""
 
     def __init__(self, request: pb.GenerateRequest, model: pb.Model) -> None:
@@ -41,47 +41,49 @@ class Preferences:
         self.num_logprobs = request.logprobs if request.HasField("logprobs") else None
         self.grammar: LLMatcher | None = None
         self._request = request
-        self._ending_ids = _index({*request.stop_token_ids, *model.end_token_ids})
+        self._stop_ids = _to_tensor({*request.stop_token_ids, *model.end_token_ids})
         self._seed = sampling.seed if sampling.HasField("seed") else secrets.randbits(63)
         self._output_counts = Counter(request.resumed_ids)
         self._num_output = len(request.resumed_ids)
 
     def accept(self, token_id: int) -> None:
+        """Records a generated token."""
         self._output_counts[token_id] += 1
         self._num_output += 1
 
     @property
     def draw_seed(self) -> int:
-        """Depends on seed and position alone, so a resumed request draws as before."""
+        """The next draw's seed, made from seed and position so that it survives a resume."""
         position = len(self._request.prompt_ids) + self._num_output
         return int.from_bytes(hashlib.sha256(struct.pack("<qq", self._seed, position)).digest()[:8])
 
     @cached_property
-    def biases(self) -> Edit | None:
+    def biases(self) -> TokenValues | None:
         if not (biases := dict(self.sampling.logit_bias)):
             return None
-        return Edit(_index(biases), torch.tensor(list(biases.values())))
+        return TokenValues(_to_tensor(biases), torch.tensor(list(biases.values())))
 
     @property
-    def repetition_penalties(self) -> Edit | None:
-        """A token of both the prompt and the output is there twice."""
+    def repetition_penalties(self) -> TokenValues | None:
+        """The penalty for each token seen so far. One in both prompt and output appears twice."""
         if (penalty := self.sampling.repetition_penalty) in (0, 1):
             return None
-        seen = torch.cat([self._distinct_prompt_ids, _index(self._output_counts)])
-        return Edit.uniform(seen, clamp_factor(penalty))
+        seen = torch.cat([self._distinct_prompt_ids, _to_tensor(self._output_counts)])
+        return TokenValues.uniform(seen, clamp_factor(penalty))
 
     @property
-    def deductions(self) -> Edit | None:
+    def presence_and_frequency_penalties(self) -> TokenValues | None:
         presence, frequency = self.sampling.presence_penalty, self.sampling.frequency_penalty
         if not (presence or frequency):
             return None
-        counts = _index(self._output_counts.values())
-        return Edit(_index(self._output_counts), presence + frequency * counts)
+        counts = _to_tensor(self._output_counts.values())
+        return TokenValues(_to_tensor(self._output_counts), presence + frequency * counts)
 
     @property
-    def bans(self) -> Edit | None:
+    def min_tokens_mask(self) -> TokenValues | None:
+        """Minus infinity for each stop token, until the output has `min_tokens`."""
         is_early = self._num_output < self._request.min_tokens
-        return Edit.uniform(self._ending_ids, -math.inf) if is_early else None
+        return TokenValues.uniform(self._stop_ids, -math.inf) if is_early else None
 
     def forbidden_by_grammar(self) -> Tensor | None:
         if not self.grammar:
@@ -99,5 +101,5 @@ class Preferences:
         return torch.from_numpy(np.unique(self._request.prompt_ids).astype(np.int64))
 
 
-def _index(token_ids: Collection[int]) -> Tensor:
+def _to_tensor(token_ids: Collection[int]) -> Tensor:
     return torch.tensor(list(token_ids), dtype=torch.long)

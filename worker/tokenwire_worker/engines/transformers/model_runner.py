@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from tokenwire_worker.engines.transformers.attention import (
     IMPLEMENTATION,
-    KeyValueCache,
+    KVCache,
     PackedBatch,
 )
 from tokenwire_worker.engines.transformers.scheduler import Chunk
@@ -35,11 +35,11 @@ class PartialHead(nn.Module):
         return logits
 
 
-class Runner:
-    """Takes the model over: its attention and its output head are replaced."""
+class ModelRunner:
+    """Runs the model's forward pass on packed chunks, with its attention and head replaced."""
 
     def __init__(self, model: PreTrainedModel, num_blocks: int) -> None:
-        self.cache = KeyValueCache(num_blocks)
+        self.cache = KVCache(num_blocks)
         self.windows: set[int | None] = set()
         self._model = model
         self._device = model.device
@@ -52,12 +52,12 @@ class Runner:
 
     @torch.inference_mode()
     def run(self, chunks: Sequence[Chunk], ranges: Sequence[range] | None) -> dict[Chunk, Tensor]:
-        """The next token's logits for each chunk that ends its context.
+        """Gives the next token's logits for each chunk that ends its sequence.
 
         With `ranges`, the logits of all other tokens are meaningless.
         """
         chunks = sorted(chunks, key=lambda chunk: (chunk.num_tokens, chunk.end))
-        token_ids = [token for c in chunks for token in c.context.token_ids[c.start : c.end]]
+        token_ids = [token for c in chunks for token in c.sequence.token_ids[c.start : c.end]]
         positions = [position for c in chunks for position in range(c.start, c.end)]
         ends = accumulate(chunk.num_tokens for chunk in chunks)
         last_rows = {
