@@ -55,6 +55,7 @@ def test_batch_limits_are_those_of_vllm_serve_on_an_h100(folder, monkeypatch):
     h100 = SimpleNamespace(
         get_device_total_memory=lambda: 80 * GIB,
         get_device_name=lambda: "NVIDIA H100",
+        is_device_capability=lambda capability: capability == (9, 0),
         is_cpu=lambda: False,
         is_tpu=lambda: False,
     )
