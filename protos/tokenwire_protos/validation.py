@@ -140,6 +140,8 @@ def _check_features(request: pb.GenerateRequest, model: pb.Model) -> None:
             raise RequestError(f"The {model.engine} engine gives no logprobs.", "logprobs")
         if request.logprobs > MAX_TOP_LOGPROBS:
             raise RequestError(f"logprobs must be at most {MAX_TOP_LOGPROBS}.", "logprobs")
+    if request.cache_salt and pb.FEATURE_CACHE_SALT not in model.features:
+        raise RequestError("A worker of this model cannot keep caches apart.", "cache_salt")
     if request.grammar.WhichOneof("kind"):
         if pb.FEATURE_GRAMMAR not in model.features:
             raise RequestError(f"The {model.engine} engine cannot enforce a grammar.", "grammar")

@@ -1,4 +1,4 @@
-"""What happened to one client request, gathered for its log line and the metrics."""
+"""The context of one client request: what its log line, metrics and spans will say."""
 
 import re
 import secrets
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from tokenwire_router.errors import Failure
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
-_MAX_STAYS = 256
+_MAX_ATTEMPTS = 256
 
 
 @dataclass(slots=True)
-class Stay:
+class Attempt:
     """A generation's time at one worker, or in the queue."""
 
     worker: str | None
@@ -31,7 +31,7 @@ class RequestContext:
     session_key: str = ""  # from its headers
     operation: str | None = None  # as OpenTelemetry names them, such as "chat"
     model: str | None = None
-    stays: list[Stay] | None = None  # kept only for tracing
+    attempts: list[Attempt] | None = None  # kept only for tracing
     finish_reasons: list[str] = field(default_factory=list)
     failure: Failure | None = None
     first_byte_at: float | None = None
@@ -48,18 +48,19 @@ class RequestContext:
     num_stuck_sentences: int = 0
     num_unread_calls: int = 0
 
-    def begin_stay(self, worker: str | None) -> Stay | None:
-        if self.stays is None or len(self.stays) == _MAX_STAYS:
+    def begin_attempt(self, worker: str | None) -> Attempt | None:
+        """Records an attempt, if the request is traced."""
+        if self.attempts is None or len(self.attempts) == _MAX_ATTEMPTS:
             return None
-        self.stays.append(Stay(worker, time.monotonic()))
-        return self.stays[-1]
+        self.attempts.append(Attempt(worker, time.monotonic()))
+        return self.attempts[-1]
 
     def fail(self, error: Exception) -> Failure:
-        """Notes the outcome, and gives what to tell the client."""
+        """Records that the request failed, and returns what to tell the client."""
         self.failure = Failure.of(error)
         return self.failure
 
 
 def choose_request_id(offered: str) -> str:
-    """The client's own, if it is fit for a header and a log."""
+    """The ID of a request: the one that the client offered, if it is fit for a header and a log."""
     return offered if _SAFE_ID.fullmatch(offered) else secrets.token_hex(12)

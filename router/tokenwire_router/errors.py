@@ -1,4 +1,4 @@
-"""The one error that reaches clients. It has a kind, which each edge spells in its own way."""
+"""The one error that reaches clients. It has a kind, which each edge encodes in its own way."""
 
 import logging
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Kind(Enum):
+    """What went wrong, as far as a protocol's status depends on it."""
+
     INVALID = auto()
     PROMPT_TOO_LONG = auto()
     TOO_LARGE = auto()
@@ -40,7 +42,10 @@ _KIND_AND_CODE: dict[int, tuple[Kind, str | None]] = {
 
 
 class Failure(Exception):
-    """`param` names the field at fault, and `code` is a stable word for programs to match."""
+    """Why a request was refused or failed, in words for its client.
+
+    `param` names the field at fault, and `code` is a stable word for programs to match.
+    """
 
     def __init__(
         self, kind: Kind, message: str, *, param: str | None = None, code: str | None = None
@@ -69,7 +74,11 @@ def bad_request(message: str, param: str | None = None) -> Failure:
 
 
 def unsupported(param: str, what: str | None = None) -> Failure:
-    message = f"{what or param} is not supported."
+    """The refusal of a field, or of `what` it asks for, which no model here can honour."""
+    return unsupported_because(f"{what or param} is not supported.", param)
+
+
+def unsupported_because(message: str, param: str) -> Failure:
     return Failure(Kind.INVALID, message, param=param, code="unsupported_parameter")
 
 

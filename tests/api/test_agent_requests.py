@@ -1,22 +1,22 @@
 """What the requests of Claude Code and Codex ask of the core, with no server."""
 
-import json
-
 import pytest
 
+from tests.support.conversations import parse
 from tokenwire_router.api.anthropic.messages import MessagesRequest
-from tokenwire_router.api.http.parsing import parse_json
 from tokenwire_router.api.openai.chat import ChatRequest
 from tokenwire_router.api.openai.response_tools import custom_input
 from tokenwire_router.api.openai.responses import ResponsesRequest
 from tokenwire_router.errors import Failure
+from tokenwire_router.text.prompt.messages import template_messages
+from tokenwire_router.text.prompt.thinking import EFFORTS, ThinkingControls
 
 HI = {"role": "user", "content": "Hi"}
 NOTE = "[An image was left out: this model reads only text.]"
 
 
 def core_request(shape, **fields):
-    return parse_json(json.dumps({"model": "m", **fields}).encode(), shape).for_core(0)
+    return parse(shape, **fields).to_request(0)
 
 
 def from_messages(**fields):
@@ -32,7 +32,7 @@ def text(words):
 
 
 def tool_names(request):
-    return [tool["function"]["name"] for tool in request.prompt.conversation.tools]
+    return [tool.name for tool in request.prompt.tools]
 
 
 def test_blocks_become_the_same_conversation_as_a_chat():
@@ -62,7 +62,8 @@ def test_blocks_become_the_same_conversation_as_a_chat():
     ]
     chat = [
         {"role": "system", "content": "Be\nbrief."},
-        {"role": "user", "content": "Hi\nthere"},
+        HI,
+        {"role": "user", "content": "there"},
         {"role": "system", "content": "It is late."},
         {"role": "assistant", "content": "Looking.", "reasoning": "Hm.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "1", "content": f"Fog\n{NOTE}"},
@@ -70,7 +71,8 @@ def test_blocks_become_the_same_conversation_as_a_chat():
         {"role": "user", "content": "Go on."},
     ]
     asked = from_messages(system=[text("Be"), text("brief.")], messages=turns)
-    assert asked.prompt == core_request(ChatRequest, messages=chat).prompt
+    as_chat = core_request(ChatRequest, messages=chat)
+    assert template_messages(asked.prompt) == template_messages(as_chat.prompt)
 
 
 @pytest.mark.parametrize(
@@ -86,15 +88,15 @@ def test_the_line_that_varies_is_left_out(system):
 
 def test_a_last_assistant_turn_is_continued_unless_it_is_empty():
     begun = from_messages(messages=[HI, {"role": "assistant", "content": "It is"}])
-    assert begun.prompt.conversation.continue_final_message
-    assert not begun.prompt.conversation.add_generation_prompt
+    assert begun.prompt.continue_final_message
+    assert not begun.prompt.add_generation_prompt
     assert from_messages(messages=[HI, {"role": "assistant", "content": []}]) == from_messages()
 
 
 @pytest.mark.parametrize(
     ("thinking", "variables", "budget"),
     [
-        (None, {"reasoning_effort": "high"}, None),
+        (None, {"enable_thinking": True, "reasoning_effort": "high"}, None),
         ({"type": "adaptive"}, {"enable_thinking": True, "reasoning_effort": "high"}, None),
         (
             {"type": "enabled", "budget_tokens": 9},
@@ -106,7 +108,8 @@ def test_a_last_assistant_turn_is_continued_unless_it_is_empty():
 )
 def test_thinking(thinking, variables, budget):
     asked = from_messages(thinking=thinking, output_config={"effort": "high"})
-    assert (asked.prompt.conversation.variables, asked.thinking_budget) == (variables, budget)
+    assert ThinkingControls(None, False, EFFORTS).variables(asked.prompt) == variables
+    assert asked.prompt.thinking.budget == budget
 
 
 def test_the_session_salt_sampling_and_schema_are_passed_on():
@@ -151,7 +154,7 @@ def test_tools_whose_flat_names_would_clash_stay_apart_in_the_history_too():
     history = [{"type": "function_call", "namespace": space, "name": n} for space, n in addresses]
     asked = from_responses(tools=tools, input=history)
 
-    (turn,) = asked.prompt.conversation.messages
+    (turn,) = template_messages(asked.prompt)
     called = [call["function"]["name"] for call in turn["tool_calls"]]
     assert called == [*tool_names(asked), "gone__f"] and len(set(called)) == 4
 
@@ -159,13 +162,10 @@ def test_tools_whose_flat_names_would_clash_stay_apart_in_the_history_too():
 def test_the_model_is_told_of_a_namespace_once_and_of_a_custom_tools_grammar():
     grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "patch"'}
     custom = {"type": "custom", "name": "patch", "description": "Edits.", "format": grammar}
-    tools = from_responses(
-        tools=[namespace("fs", function("read"), custom)]
-    ).prompt.conversation.tools
-    read, patch = (tool["function"] for tool in tools)
-    assert read["description"] == "About fs."
-    assert patch["description"] == 'Edits.\n\nThe input must match this grammar:\nstart: "patch"'
-    assert patch["parameters"]["required"] == ["input"]
+    read, patch = from_responses(tools=[namespace("fs", function("read"), custom)]).prompt.tools
+    assert read.description == "About fs."
+    assert patch.description == 'Edits.\n\nThe input must match this grammar:\nstart: "patch"'
+    assert patch.parameters["required"] == ["input"]
 
 
 def test_a_custom_call_and_a_pictured_result_in_the_history():
@@ -174,7 +174,7 @@ def test_a_custom_call_and_a_pictured_result_in_the_history():
         {"type": "custom_tool_call", "call_id": "1", "name": "patch", "input": "+a"},
         {"type": "custom_tool_call_output", "call_id": "1", "output": output},
     ]
-    turn, result = from_responses(input=history).prompt.conversation.messages
+    turn, result = template_messages(from_responses(input=history).prompt)
     assert turn["tool_calls"][0]["function"] == {"name": "patch", "arguments": {"input": "+a"}}
     assert (result["name"], result["content"]) == ("patch", f"Done\n{NOTE}")
 
@@ -185,7 +185,7 @@ def test_a_custom_call_and_a_pictured_result_in_the_history():
 def test_a_namespaced_tool_can_be_forced(choice):
     tools = [namespace("fs", function("read"), function("write"))]
     asked = from_responses(tools=tools, tool_choice={"type": "function", **choice})
-    assert asked.prompt.forced_tool == "fs__read"
+    assert asked.prompt.tool_choice.name == "fs__read"
 
 
 @pytest.mark.parametrize(

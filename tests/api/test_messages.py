@@ -157,7 +157,7 @@ def turn(role, **block):
     [
         ({"model": "absent"}, 404, "'absent'"),
         ({"messages": []}, 400, "messages"),
-        ({"messages": [{"role": "system", "content": ""}]}, 400, "all empty"),
+        ({"messages": [{"role": "system", "content": ""}]}, 400, "no message"),
         ({"max_tokens": 0}, 400, "at least 1"),
         ({"temperature": 3}, 400, "temperature"),
         ({"stop_sequences": ["a"] * 33}, 400, "stop_sequences"),

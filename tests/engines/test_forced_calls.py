@@ -8,11 +8,11 @@ import pytest
 
 from tests.engines.client import request
 from tests.support.chat_models import WEATHER
+from tests.support.conversations import conversation
 from tests.support.families import each_published, own_family, published_family
 from tests.support.processes import text_model_folder
 from tests.text.replies import read
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.reply.grammar import write_grammar
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
@@ -27,16 +27,16 @@ def check_a_forced_call(client, family):
         "chat_template.jinja": family.template.encode(),
     }
     tokenizer = ModelTokenizer(files)
-    prompt = tokenizer.chat_template.render(Conversation(QUESTION, TOOLS))
-    reply_format = tokenizer.chat_template.reply_format(
-        prompt, TOOLS, is_constrained=True, allows_parallel_calls=False
-    )
-    reply_format = replace(reply_format, thinking="off")  # it would never close a thought
-    grammar = pb.Grammar(lark=write_grammar(reply_format, None, tokenizer.added_token_ids))
+    asked = conversation(QUESTION, TOOLS, tool_choice="required", parallel_tool_calls=False)
+    prompt = tokenizer.render_chat(asked)
+    spec = replace(
+        tokenizer.reply_spec(asked, prompt), reasoning="off"
+    )  # it would never close a thought
+    grammar = pb.Grammar(lark=write_grammar(spec, None, tokenizer.added_token_ids))
 
     token_ids = client.tokens(request(tokenizer.encode(prompt), 120, grammar=grammar))[0]
     text = tokenizer.decode(token_ids).removesuffix("<|im_end|>")
-    reply = read(reply_format, [text])
+    reply = read(spec, [text])
     ((name, arguments),) = reply.calls
     assert name == "get_weather" and not reply.content, text
     jsonschema.validate(arguments, WEATHER["parameters"])

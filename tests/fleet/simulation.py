@@ -8,11 +8,24 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
 from tokenwire_router.fleet.frames import CallFailed
+from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.link import Link
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
 
 NEVER_S = 3600
+
+
+class Client(Listener):
+    def __init__(self):
+        self.received = []
+
+    def on_tokens(self, token_ids, now):
+        self.received += token_ids
+
+    def start_over(self):
+        self.received.clear()
+        return True
 
 
 class Worker:
@@ -123,26 +136,19 @@ class Fleet(AsyncExitStack):
         """Gives a task, whose result is the tokens that the client got, or its failure."""
 
         async def run():
-            received = []
-
-            def forget():
-                received.clear()
-                return True
-
+            client = Client()
             request = pb.GenerateRequest(prompt_ids=[1], max_tokens=num_tokens, **fields)
             with (
                 Permit(
-                    self.pool, RequestContext("id", "route"), self.model.name, is_owed=True
+                    self.pool, RequestContext("id", "route"), self.model.name, skip_admission=True
                 ) as permit,
-                permit.generate(
-                    request, lambda token_ids, _: received.extend(token_ids), start_over=forget
-                ) as generation,
+                permit.generate(request, client) as generation,
             ):
                 try:
                     await generation.wait()
                 except Failure as failure:
                     return failure
-            return received
+            return client.received
 
         self.requests.append(self._start(run()))
         return self.requests[-1]

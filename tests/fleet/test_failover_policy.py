@@ -8,12 +8,12 @@ import pytest
 from tests.fleet.simulation import Fleet
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.failover import (
-    Evidence,
+    FailureCount,
     Loss,
-    Record,
-    Standing,
+    LostRequest,
+    RetryClass,
     assign_blame,
-    places_for,
+    eligible_workers,
 )
 from tokenwire_router.fleet.link_state import Event, State, after
 
@@ -24,11 +24,11 @@ GRAMMAR = pb.Grammar(lark="start: /.*/")
 
 
 def running(strikes=0, can_resume=True):
-    return Evidence(Record(strikes), got_tokens=True, can_resume=can_resume)
+    return LostRequest(FailureCount(strikes), got_tokens=True, can_resume=can_resume)
 
 
 def newcomer(strikes=0):
-    return Evidence(Record(strikes), got_tokens=False, can_resume=True)
+    return LostRequest(FailureCount(strikes), got_tokens=False, can_resume=True)
 
 
 @pytest.mark.parametrize(
@@ -48,14 +48,19 @@ def newcomer(strikes=0):
 )
 def test_who_is_blamed(loss, requests, expected):
     assign_blame(loss, requests)
-    assert [(r.record.num_strikes, r.record.num_setbacks) for r in requests] == expected
+    assert [(r.failures.num_strikes, r.failures.num_lasting_strikes) for r in requests] == expected
 
 
 def test_what_a_record_leads_to():
-    records = [Record(2), Record(1, was_running=True), Record(1), Record(0, 2)]
-    assert [record.standing for record in records] == list(Standing)
-    assert not any(record.is_convicted for record in records)
-    assert Record(3).is_convicted and Record(0, 3).is_convicted
+    records = [
+        FailureCount(2),
+        FailureCount(1, was_running=True),
+        FailureCount(1),
+        FailureCount(0, 2),
+    ]
+    assert [record.retry_class for record in records] == list(RetryClass)
+    assert not any(record.is_exhausted for record in records)
+    assert FailureCount(3).is_exhausted and FailureCount(0, 3).is_exhausted
 
 
 def test_where_each_standing_may_go():
@@ -63,16 +68,16 @@ def test_where_each_standing_may_go():
         SimpleNamespace(is_live=is_live, has_unproven=[held].__contains__)
         for is_live, held in [
             (True, None),
-            (True, Standing.SUSPECT),
-            (True, Standing.BYSTANDER),
+            (True, RetryClass.BLAMED_TWICE),
+            (True, RetryClass.BLAMED_RUNNING),
             (False, None),
         ]
     ]
-    assert places_for(Standing.CLEAR, workers) == [free, suspect, bystander]
-    assert places_for(Standing.BYSTANDER, workers) == [free, suspect, bystander]
-    assert places_for(Standing.NEWCOMER, workers) == [free, suspect]
-    assert places_for(Standing.SUSPECT, workers) == [free, bystander]
-    assert places_for(Standing.SUSPECT, [free, suspect, silent]) == []
+    assert eligible_workers(RetryClass.BLAMELESS, workers) == [free, suspect, bystander]
+    assert eligible_workers(RetryClass.BLAMED_RUNNING, workers) == [free, suspect, bystander]
+    assert eligible_workers(RetryClass.BLAMED_STARTING, workers) == [free, suspect]
+    assert eligible_workers(RetryClass.BLAMED_TWICE, workers) == [free, bystander]
+    assert eligible_workers(RetryClass.BLAMED_TWICE, [free, suspect, silent]) == []
 
 
 def test_only_an_answer_or_the_end_of_a_stall_makes_a_link_ready():

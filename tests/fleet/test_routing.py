@@ -11,7 +11,7 @@ from tests.fleet.simulation import Fleet
 from tests.support.clients import CHAT, call, chat_body
 from tests.support.processes import wait_until
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.core.catalog import _best
+from tokenwire_protos.validation import RequestError, check_request
 from tokenwire_router.fleet.routing import Routing
 
 
@@ -74,28 +74,19 @@ def test_a_prefix_is_known_only_under_its_own_salt():
     assert routing.choose(workers, prompt([1] * 100, "blue")) is not first
 
 
-def test_a_salted_request_prefers_workers_that_keep_salts_apart():
-    routing, workers = fleet(4)
-    workers[2].model.features.append(pb.FEATURE_CACHE_SALT)
-    workers[2].load = 50
-    for session in (b"", b"a", b"b"):
-        assert routing.choose(workers, prompt([1], "red"), session) is workers[2]
-    assert routing.choose(workers[:2], prompt([1], "red")) in workers[:2]
+async def test_a_salted_request_is_refused_while_a_worker_cannot_keep_salts_apart():
+    async with Fleet(random.Random(0)) as mixed:
+        mixed.model = pb.Model(
+            capacity=1, context_length=9, vocab_size=9, features=[pb.FEATURE_CACHE_SALT]
+        )
+        await mixed.add_workers(1)
+        check_request(prompt([1], "red"), mixed.pool.model)
 
-
-async def test_a_salted_request_prefers_a_version_whose_workers_keep_salts_apart():
-    async with Fleet(random.Random(0)) as salting, Fleet(random.Random(0)) as released:
-        salting.model.features.append(pb.FEATURE_CACHE_SALT)
-        await salting.add_workers(1)
-        await released.add_workers(1)
-        salting.ask(9)
-        await salting.calm(1)
-        assert _best([salting, released], is_salted=False) is released
-        assert _best([salting, released], is_salted=True) is salting
-        for _ in range(salting.model.capacity):
-            salting.ask(9)
-        await salting.calm(1)
-        assert _best([salting, released], is_salted=True) is released
+        mixed.model = pb.Model(capacity=1, context_length=9, vocab_size=9)
+        await mixed.add_workers(1)
+        check_request(prompt([1]), mixed.pool.model)
+        with pytest.raises(RequestError, match="cannot keep caches apart"):
+            check_request(prompt([1], "red"), mixed.pool.model)
 
 
 def test_sessions_spread_and_only_those_of_a_lost_worker_move():

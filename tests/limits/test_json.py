@@ -3,12 +3,18 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import inspect
 
 from tests.limits.support import completion
 from tests.support.clients import CHAT, COMPLETIONS, RESPONSES, call, chat_body
-from tokenwire_router.api.http.parsing import _count_values, parse_json
+from tests.support.conversations import conversation, parse
+from tokenwire_router.api.anthropic.messages import MessagesRequest
 from tokenwire_router.api.openai.chat import ChatRequest
+from tokenwire_router.api.openai.responses import ResponsesRequest
+from tokenwire_router.api.realtime import client_events
+from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.errors import Failure
+from tokenwire_router.runtime.bounded_json import _count_values, decode_object
 
 TRICKY_TEXT = st.text('\\",:[]{}aé😀\n')
 JSON_VALUES = st.recursive(
@@ -41,9 +47,8 @@ def test_too_many_values_are_refused_by_name(router, make_fields):
 @pytest.mark.parametrize(("depth", "is_kept"), [(128, True), (129, False), (600, False)])
 def test_arguments_that_are_nested_past_the_limit_count_as_broken(depth, is_kept):
     arguments = '{"a":' * depth + '"<|im_end|>"' + "}" * depth
-    body = json.dumps(chat_body(messages=[called_with(arguments)])).encode()
-    [message] = parse_json(body, ChatRequest).chat().conversation.messages
-    assert bool(message["tool_calls"][0]["function"]["arguments"]) == is_kept
+    [turn] = conversation([called_with(arguments)]).turns
+    assert bool(turn.calls[0].arguments) == is_kept
 
 
 def test_the_longest_list_of_token_ids_and_text_that_looks_like_json_pass(router):
@@ -69,7 +74,7 @@ def test_values_are_counted_exactly_whatever_their_strings_hold(value, ensure_as
 @pytest.mark.parametrize("rest", ['"}', 'ab"}', '"}\n', '", "model": "replay"}'])
 def test_half_a_surrogate_pair_is_named_wherever_it_stands(half, rest):
     with pytest.raises(Failure, match="invalid Unicode"):
-        parse_json(f'{{"user": "{half}{rest}'.encode(), dict)
+        decode_object(f'{{"user": "{half}{rest}'.encode())
 
 
 @pytest.mark.parametrize(
@@ -94,7 +99,7 @@ def test_nulls_in_schemas_arguments_and_variables_stay():
         "response_format": {"type": None, "json_schema": {"schema": free}},
         "chat_template_kwargs": free,
     }
-    fields = parse_json(json.dumps(body).encode(), ChatRequest)
+    fields = parse(ChatRequest, **body)
 
     assert (fields.audio.speed, fields.audio.sample_rate) == (1, 16000)
     kept = [
@@ -106,6 +111,53 @@ def test_nulls_in_schemas_arguments_and_variables_stay():
     assert json.dumps(kept) == json.dumps([free] * 4)
 
 
-def test_a_nested_null_that_is_needed_is_called_missing(router):
+def test_a_nested_null_that_is_needed_is_named(router):
     reply = call(router, CHAT, chat_body(messages=[{"role": None, "content": "Hi"}]))
-    assert reply.status == 400 and "missing required field `role`" in reply.error["message"]
+    assert reply.status == 400 and reply.error["param"] == "messages[0].role"
+
+
+def optional_fields_in_lists(kind, is_in_list=False):
+    """Each as its name and its type, at any depth."""
+    if isinstance(kind, inspect.StructType):
+        for field in kind.fields:
+            if is_in_list and not field.required:
+                yield f"{kind.cls.__name__}.{field.name}", field.type
+            yield from optional_fields_in_lists(field.type, is_in_list)
+    elif isinstance(kind, inspect.ListType):
+        yield from optional_fields_in_lists(kind.item_type, True)
+    elif isinstance(kind, inspect.UnionType):
+        for member in kind.types:
+            yield from optional_fields_in_lists(member, is_in_list)
+
+
+@pytest.mark.parametrize(
+    "shape", [ChatRequest, ResponsesRequest, MessagesRequest, Options, client_events.ResponseFields]
+)
+def test_every_option_in_a_list_may_be_null(shape):
+    fields = dict(optional_fields_in_lists(inspect.type_info(shape)))
+    assert fields
+    assert [name for name, kind in fields.items() if not getattr(kind, "includes_none", 0)] == []
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("stream", "true"),
+        ("enable_thinking", "false"),
+        ("tool_stream", 1),
+        ("thinking_token_budget", "128"),
+        ("thinking_token_budget", -2),
+        ("prompt_cache_key", 7),
+        ("cache_salt", {"tenant": 7}),
+        ("cache_salt", "x" * 1025),
+    ],
+)
+def test_a_value_of_the_wrong_type_or_size_is_refused_by_name(field, value):
+    with pytest.raises(Failure) as refusal:
+        parse(ChatRequest, **chat_body(**{field: value}))
+    assert refusal.value.param == field
+
+
+def test_a_whole_surrogate_pair_is_not_blamed_for_other_damage():
+    with pytest.raises(Failure, match="not valid JSON"):
+        decode_object(rb'{"user": "\ud83d\ude00", }')

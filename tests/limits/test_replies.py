@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -7,7 +6,7 @@ import pytest
 from tests.limits.support import completion, held_bytes
 from tests.support.clients import CHAT, COMPLETIONS, call, chat_body, choices_of, deltas_of
 from tests.support.processes import wait_until
-from tokenwire_router.api.http.sinks import WholeSink
+from tokenwire_router.api.http.whole import Collector
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.reply.logprobs import TokenLogprob
 
@@ -36,16 +35,16 @@ def test_whole_logprobs_are_those_of_the_stream(router, path, body, max_tokens):
 
 
 def test_each_choice_has_its_share_of_the_limit_on_logprobs():
-    rendering = SimpleNamespace(num_choices=100, logprobs_field=lambda batch, _: {"all": batch})
     drawn = []
-    sink, logprob = WholeSink(rendering, drawn.append), TokenLogprob("a", -1.0, (97,), [])
+    collector = Collector(drawn.append, lambda batch, _: {"all": batch}, num_choices=100)
+    logprob = TokenLogprob("a", -1.0, (97,), [])
     for _ in range(10_000):
-        sink.add_logprob(logprob)
+        collector.add_logprob(logprob)
     with pytest.raises(Failure, match="limited to 1000000 logprobs"):
-        sink.add_logprob(logprob)
+        collector.add_logprob(logprob)
 
     assert sum(drawn) == len(msgspec.json.encode([logprob] * 10_000)) - 1
-    assert sink.discard() and sum(drawn) == 0
+    assert collector.discard() and sum(drawn) == 0
 
 
 @pytest.mark.parametrize(("num_words", "n"), [(20_000, 128), (1_000_000, 3)])

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokenwire_router.api.http.parsing import to_struct
-from tokenwire_router.api.openai.messages import for_template
-from tokenwire_router.api.realtime.items import GivenItem, Item, to_messages
+from tokenwire_router.api.realtime.items import FunctionCall, GivenItem, Message, to_builder
 from tokenwire_router.api.realtime.options import DEFAULTS, Options
-from tokenwire_router.api.realtime.output import Output
+from tokenwire_router.api.realtime.output import HeldReply, ItemWriter
 from tokenwire_router.api.realtime.timeline import Timeline
-from tokenwire_router.core.events import Finish
+from tokenwire_router.api.structs import to_struct
+from tokenwire_router.core.writer import Finish
 from tokenwire_router.speech.events import SpokenSegment
+from tokenwire_router.text.prompt.messages import template_messages
 from tokenwire_router.text.reply.sections import Section
 
 
@@ -34,7 +34,7 @@ def result(call_id, text):
 def outline(*items):
     return [
         (message["role"], message["content"], *(c["id"] for c in message.get("tool_calls", ())))
-        for message in for_template(to_messages("", items))
+        for message in template_messages(to_builder("", items).build())
     ]
 
 
@@ -50,12 +50,12 @@ def test_a_late_result_follows_its_call():
 
 
 def test_messages_can_go_to_a_thread_while_their_items_are_still_written():
-    message, call = Item("message"), Item("function_call", call_id="a", name="f")
+    message, call = Message(), FunctionCall("a", "f")
     message.write("So far")
-    messages = to_messages("", [says("user", "Go"), message, call])
+    builder = to_builder("", [says("user", "Go"), message, call])
     message.write(", and more")
     call.status = "completed"
-    assert for_template(messages)[1:] == [{"role": "assistant", "content": "So far"}]
+    assert template_messages(builder.build())[1:] == [{"role": "assistant", "content": "So far"}]
 
 
 def test_calls_in_a_row_are_turns_of_their_own_even_with_one_id():
@@ -96,14 +96,16 @@ def test_a_forced_call_can_start_over_unnoticed():
     sent = []
     socket = SimpleNamespace(send=lambda kind, **fields: sent.append(fields.get("delta", "")))
     options = to_struct(DEFAULTS | {"model": "m", "tool_choice": "required"}, Options)
-    output = Output(socket, "resp", options, None)
-    output.begin(Section("call", "f", "first"), 0)
-    output.feed(['{"a":'], 0)
-    assert output.discard() and not sent
+    items = ItemWriter(socket, "resp", options, None)
+    held = HeldReply(items)
+    held.begin_section(Section("call", "f", "first"))
+    held.write(['{"a":'], 0)
+    assert held.discard() and not sent
 
-    output.begin(Section("call", "f", "second"), 0)
-    output.feed(['{"b":', "1}"], 0)
-    output.finish(Finish("tool_calls"))
-    output.close()
-    [made] = output.items
+    held.begin_section(Section("call", "f", "second"))
+    held.write(['{"b":', "1}"], 0)
+    held.end_section(is_whole=True)
+    held.finish(Finish("tool_calls"))
+    items.close()
+    [made] = items.items
     assert (made.call_id, made.status, "".join(sent)) == ("second", "completed", '{"b":1}')

@@ -65,13 +65,13 @@ class Model:
         self._takes, self._pace = takes, pace
 
     @contextmanager
-    def generate(self, request, on_tokens, seed, on_move):
+    def generate(self, request, listener, seed):
         tokens, stopped = self._takes[seed], []
 
         async def wait():
             for start in range(0, min(len(tokens), BUDGET), self._pace):
                 await asyncio.sleep(0)
-                on_tokens(tokens[start : start + self._pace], 0)
+                listener.on_tokens(tokens[start : start + self._pace], 0)
                 if stopped:
                     return pb.FINISH_REASON_STOP
             return pb.FINISH_REASON_LENGTH if len(tokens) > BUDGET else pb.FINISH_REASON_STOP

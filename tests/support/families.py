@@ -11,7 +11,7 @@ import jinja2
 import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from tokenwire_router.text.conversation import Conversation
+from tests.support.conversations import conversation, reply_spec
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
 ASK = [{"role": "user", "content": "Hi"}]
@@ -250,11 +250,11 @@ class Family:
         return ModelTokenizer(self.files, self.tool_format)
 
     def render(self, messages=ASK, tools=(), **variables):
-        conversation = Conversation(messages, tools, self.variables | variables)
-        return self.tokenizer.chat_template.render(conversation)
+        return self.tokenizer.render_chat(conversation(messages, tools, self.variables | variables))
 
-    def reply_format(self, tools=(), **options):
-        return self.tokenizer.chat_template.reply_format(self.render(ASK, tools), tools, **options)
+    def reply_spec(self, tools=(), allows_parallel_calls=True, **options):
+        asked = conversation(ASK, tools, self.variables, parallel_tool_calls=allows_parallel_calls)
+        return reply_spec(self.tokenizer, asked, **options)
 
 
 @cache

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from tokenwire_router.text.reply.parser import ReplyParser
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
-from tokenwire_router.text.reply.spec import ReplyParser
 
 
 def tool(name, parameters=None, **properties):
@@ -23,11 +23,11 @@ class Read(NamedTuple):
     cut_call: tuple | None = None  # its name, and as much of its arguments as was sent
 
 
-def read(reply_format, pieces, **ending):
-    parser = ReplyParser(reply_format)
+def read(spec, pieces, **ending):
+    parser = ReplyParser(spec)
     events = []
     for piece in pieces:
-        events += [piece] if parser.passes(piece) else parser.feed(piece)
+        events += [piece] if parser.is_plain_content(piece) else parser.feed(piece)
     events += parser.finish(**ending)
     section, texts = CONTENT, {REASONING: "", CONTENT: ""}
     for event in events:
@@ -38,20 +38,20 @@ def read(reply_format, pieces, **ending):
             texts[section] = texts.get(section, "") + event
     reasoning, content = texts.pop(REASONING), texts.pop(CONTENT)
     calls = [(call.name, text) for call, text in texts.items()]
-    cut_call = calls.pop() if parser.has_cut_call else None
+    cut_call = calls.pop() if parser.sections.has_cut_call else None
     assert not cut_call or (section.kind == "call" and not is_json(cut_call[1]))
     return Read(reasoning, content, [(name, json.loads(text)) for name, text in calls], cut_call)
 
 
-def read_any_way(reply_format, text, **ending):
+def read_any_way(spec, text, **ending):
     """The grouping changes nothing, and streaming changes nothing unless it cuts a call."""
     chance = random.Random(text)
     cuts = sorted(chance.choices(range(len(text) + 1), k=len(text) // 5))
     groupings = [list(text), [text[a:b] for a, b in pairwise([0, *cuts, len(text)])]]
-    streaming = replace(reply_format, streams_calls=True)
-    whole, streamed = read(reply_format, [text], **ending), read(streaming, [text], **ending)
+    streaming = replace(spec, streams_calls=True)
+    whole, streamed = read(spec, [text], **ending), read(streaming, [text], **ending)
     for pieces in groupings:
-        assert read(reply_format, pieces, **ending) == whole, text
+        assert read(spec, pieces, **ending) == whole, text
         assert read(streaming, pieces, **ending) == streamed, text
     if streamed.cut_call:
         assert streamed.calls == whole.calls[: len(streamed.calls)], text

@@ -1,20 +1,20 @@
 import json
 
-import msgspec
 import pytest
 
 from tests.support.chat_models import TOOLS
+from tests.support.conversations import conversation, parse, reply_spec
 from tests.support.text import metaspace_tokenizer, write_model
 from tokenwire_router.api.openai.chat import ChatRequest
-from tokenwire_router.api.openai.responses import ResponsesRequest
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.checkpoint import Checkpoint
 
 
 def render(tokenizer, messages, **fields):
-    chat = msgspec.convert({"model": "m", "messages": messages, **fields}, ChatRequest)
-    return tokenizer.chat_template.render(chat.chat().conversation)
+    return tokenizer.render_chat(
+        parse(ChatRequest, messages=messages, **fields).to_request(0).prompt
+    )
 
 
 def history(arguments, text="x"):
@@ -93,41 +93,9 @@ def test_a_template_that_only_talks_of_tools_refuses_them(tmp_path):
 
 def test_an_unknown_format_of_calls_names_the_flag(tmp_path):
     with pytest.raises(Failure, match="--tool-format"):
-        with_template(tmp_path, "{{ tools }}").chat_template.reply_format("", TOOLS)
+        reply_spec(with_template(tmp_path, "{{ tools }}"), conversation(tools=TOOLS))
 
 
 def test_the_last_message_can_be_continued(load):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Once upon"}]
     assert render(load("hermes"), messages, continue_final_message=True).endswith("\nOnce upon")
-
-
-def test_response_items_make_the_prompt_that_chat_messages_make(load):
-    items = [
-        {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
-        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]},
-        {
-            "type": "message",
-            "role": "assistant",
-            "content": [{"type": "output_text", "text": "So"}],
-        },
-        *({"type": "function_call", "call_id": n, "name": "f", "arguments": "{}"} for n in "ab"),
-        *({"type": "function_call_output", "call_id": n, "output": n} for n in "ab"),
-    ]
-    calls = [{"id": n, "function": {"name": "f", "arguments": "{}"}} for n in "ab"]
-    messages = [
-        {"role": "system", "content": "Be brief"},
-        {"role": "user", "content": "Hi"},
-        {"role": "assistant", "content": "So", "reasoning": "Hm", "tool_calls": calls},
-        *({"role": "tool", "tool_call_id": n, "content": n} for n in "ab"),
-    ]
-    body = {
-        "model": "m",
-        "instructions": "Be brief",
-        "input": items,
-        "reasoning": {"effort": "none"},
-    }
-    conversation = msgspec.convert(body, ResponsesRequest).chat().conversation
-
-    prompt = load("hermes").chat_template.render(conversation)
-    assert prompt == render(load("hermes"), messages, reasoning_effort="none")
-    assert prompt.endswith("<think></think>")

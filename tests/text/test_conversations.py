@@ -73,7 +73,7 @@ def test_ids_name_the_function_for_a_template_that_writes_nothing_else():
     source = WRITINGS["kimi"].template.replace("functions.{{ n }}:{{ i }}", "{{ c.id }}")
     family = Family(source.replace("{{ m.role }}", "{{ m.tool_call_id }}"), {})
     prompt = family.render(tool_loop("x", "y") + tool_loop("x"), TOOLS)
-    assert family.tokenizer.chat_template.dialect_name == "kimi"
+    assert family.tokenizer.profile.dialect_name == "kimi"
     assert all(f"functions.f:{n}: {result}" in prompt for n, result in enumerate("XYX"))
 
 
@@ -108,11 +108,11 @@ def test_thinking_is_turned_off_by_the_templates_own_switch(start, off):
 def test_only_tokens_that_steer_the_model_are_escaped():
     marks = {"<table>": False, "<User>": False, "<think>": False, "</think>": False, "<x>": True}
     family = Family("{% for m in messages %}{{ '<' + 'User>' + m.content }}{% endfor %}", marks)
-    spellings = {n: mark for mark, n in family.tokenizer.added_token_ids.items()}
+    token_texts = {n: mark for mark, n in family.tokenizer.added_token_ids.items()}
 
     def marks_in(role):
         prompt = family.render([{"role": role, "content": "".join(marks)}])
-        return [spellings[n] for n in family.tokenizer.encode(prompt) if n in spellings]
+        return [token_texts[n] for n in family.tokenizer.encode(prompt) if n in token_texts]
 
     assert marks_in("user") == ["<User>", "<table>"]
     assert marks_in("assistant") == ["<User>", "<table>", "<think>", "</think>"]
@@ -121,7 +121,7 @@ def test_only_tokens_that_steer_the_model_are_escaped():
 class TestChoosingADialect:
     def test_a_mark_decides_where_no_call_is_rendered(self):
         family = template(start="Answer with <tool_call>.")
-        assert family.tokenizer.chat_template.dialect_name == "hermes"
+        assert family.tokenizer.profile.dialect_name == "hermes"
 
     @pytest.mark.parametrize(
         "call",
@@ -129,21 +129,21 @@ class TestChoosingADialect:
     )
     def test_a_mark_does_not_decide_where_a_call_is_rendered_and_not_read(self, call):
         family = Family(type(WRITINGS["hermes"])(call).template, {})
-        assert "Tools will be refused" in family.tokenizer.chat_template.warning
+        assert "Tools will be refused" in family.tokenizer.profile.warning
         with pytest.raises(Failure, match="--tool-format"):
-            family.reply_format(TOOLS)
+            family.reply_spec(TOOLS)
 
     def test_a_template_that_writes_calls_but_not_tools_takes_them_with_a_warning(self):
         source = WRITINGS["kimi"].template.replace("if tools", "if false").replace("tools |", "0 |")
-        assert "system message" in Family(source, {}).tokenizer.chat_template.warning
-        assert not own_family("kimi").tokenizer.chat_template.warning
+        assert "system message" in Family(source, {}).tokenizer.profile.warning
+        assert not own_family("kimi").tokenizer.profile.warning
 
-    def test_the_name_mistral_stands_for_all_three_spellings(self):
+    def test_a_named_format_is_taken_whatever_the_template_writes(self):
         family = Family(WRITINGS["mistral-args"].template, {}, tool_format="mistral")
-        assert family.tokenizer.chat_template.dialect_name == "mistral-args"
+        assert family.tokenizer.profile.dialect_name == "mistral"
 
     @pytest.mark.parametrize(("name", "chosen"), [("gemma4",) * 2, ("kimi", "response_template")])
     def test_a_response_template_gives_way_only_to_a_row_that_reads_as_much(self, name, chosen):
         config = {"eos_token": "<|im_end|>"} | CHAT_MODELS["own"].tokenizer_config
         family = Family(WRITINGS[name].template, {}, config)
-        assert family.tokenizer.chat_template.dialect_name == chosen
+        assert family.tokenizer.profile.dialect_name == chosen

@@ -59,8 +59,8 @@ def guidance_tokenizer(family):
 
 
 def new_matcher(family, tools, schema=None):
-    reply_format = family.reply_format(tools, is_constrained=True)
-    grammar = write_grammar(reply_format, schema, family.tokenizer.added_token_ids)
+    spec = family.reply_spec(tools, is_constrained=True)
+    grammar = write_grammar(spec, schema, family.tokenizer.added_token_ids)
     matcher = LLMatcher(guidance_tokenizer(family), grammar, log_level=0)
     assert not matcher.is_error(), matcher.get_error()
     return matcher
@@ -85,11 +85,11 @@ def write_at_random(family, tools, chance):
         favoured = [n for n in marks if n in allowed] if chance.random() < 0.3 else []
         token_ids.append(chance.choice(favoured or allowed))
         assert matcher.consume_token(token_ids[-1]), matcher.get_error()
-    reply_format = family.reply_format(tools, is_constrained=True)
-    spellings = tokenizer.tables(reply_format).spellings
-    decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
+    spec = family.reply_spec(tools, is_constrained=True)
+    token_texts = tokenizer.tables(spec).token_texts
+    decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), token_texts=token_texts)
     pieces = [*map(decoder.feed, token_ids), decoder.finish()]
-    return read(reply_format, pieces), "".join(pieces)
+    return read(spec, pieces), "".join(pieces)
 
 
 @pytest.mark.parametrize("are_marks_special", [False, True])

@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import pytest
+from jinja2 import Template
 from transformers import PreTrainedTokenizerFast
 
 from tests.support.chat_models import CHAT_MODELS
 from tests.support.text import byte_fallback_tokenizer
-from tokenwire_router.text.probe.quirks import TOOLS
+from tokenwire_router.text.probe.samples import TOOLS
+from tokenwire_router.text.prompt import jinja
 from tokenwire_router.text.prompt.jinja import TemplateRunner
 
 _FUNCTION = {"name": "get_weather", "arguments": {"city": "Tromsø", "days": None}}
@@ -28,11 +32,12 @@ def outcome(render, *arguments, **options):
         return type(error)
 
 
-def assert_renders_as_the_library_does(template):
+def assert_renders_as_the_library_does(template, is_direct=True):
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=byte_fallback_tokenizer(), bos_token="<s>", eos_token="</s>"
     )
     tokenizer.chat_template = template
+    assert TemplateRunner(tokenizer).is_direct == is_direct
     # Some templates would print the present time.
     variables = {"add_generation_prompt": True, "enable_thinking": True, "date_string": "today"}
     prompts = []
@@ -48,6 +53,14 @@ def assert_renders_as_the_library_does(template):
 @pytest.mark.parametrize("name", CHAT_MODELS)
 def test_our_templates(name):
     assert_renders_as_the_library_does(CHAT_MODELS[name].template)
+
+
+@pytest.mark.parametrize(
+    "private", [{}, {"_compile_jinja_template": Template}], ids=["gone", "changed"]
+)
+def test_the_library_renders_if_its_private_function_fails_the_trial(monkeypatch, private):
+    monkeypatch.setattr(jinja, "chat_template_utils", SimpleNamespace(**private))
+    assert_renders_as_the_library_does(CHAT_MODELS["hermes"].template, is_direct=False)
 
 
 def test_published_templates(reference_data):

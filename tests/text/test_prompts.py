@@ -1,12 +1,12 @@
 import pytest
 from transformers import AutoTokenizer
 
+from tests.support.conversations import conversation
 from tests.support.processes import text_model_folder
 from tests.support.text import SAMPLE, byte_fallback_tokenizer, metaspace_tokenizer, write_model
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.checkpoint import Checkpoint
 
@@ -18,7 +18,7 @@ def load(folder):
 
 
 def encode_chat(tokenizer, messages):
-    return tokenizer.encode(tokenizer.render_chat(Conversation(messages), MODEL))
+    return tokenizer.encode(tokenizer.render_chat(conversation(messages)))
 
 
 @pytest.fixture(scope="module", params=[None, byte_fallback_tokenizer, metaspace_tokenizer])
@@ -41,7 +41,7 @@ def test_prompts_get_the_ids_that_transformers_gives(tokenizers):
     ]
     expected = theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     assert encode_chat(ours, messages) == expected
-    assert ours.encode_prompt(SAMPLE + theirs.eos_token, MODEL).prompt_ids == theirs.encode(
+    assert ours.encode_prompt(SAMPLE + theirs.eos_token).prompt_ids == theirs.encode(
         SAMPLE + theirs.eos_token
     )
 
@@ -62,16 +62,15 @@ def test_text_that_spells_a_control_token_stays_text(tokenizers, role):
 
 def test_a_huge_prompt_is_refused_without_encoding_all_of_it():
     with pytest.raises(RequestError, match=r"has at least \d{5}, ") as refusal:
-        load(text_model_folder()).encode_prompt("word " * 3_000_000, MODEL)
+        load(text_model_folder()).refuse_far_too_long("word " * 3_000_000, MODEL)
     assert refusal.value.code == pb.ERROR_CODE_CONTEXT_LENGTH_EXCEEDED
 
 
 def test_a_long_prompt_of_few_tokens_is_not_refused():
     prompt = ("-" * 64 + "\n") * 2000
-    assert (
-        len(load(text_model_folder()).encode_prompt(prompt, MODEL).prompt_ids)
-        < MODEL.context_length
-    )
+    tokenizer = load(text_model_folder())
+    tokenizer.refuse_far_too_long(prompt, MODEL)
+    assert len(tokenizer.encode(prompt)) < MODEL.context_length
 
 
 @pytest.mark.parametrize(

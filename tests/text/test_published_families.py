@@ -6,6 +6,7 @@ import random
 import pytest
 from transformers import PreTrainedTokenizerFast
 
+from tests.support.conversations import conversation
 from tests.support.families import (
     ASK,
     WRITINGS,
@@ -15,7 +16,6 @@ from tests.support.families import (
 )
 from tests.text.replies import Read, read_any_way, same_json, tool
 from tests.text.test_forced_calls import CALLS, TOOLS, allows
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.reply.decoder import TextDecoder
 
 FAMILIES_OF_DIALECT = {
@@ -67,19 +67,19 @@ def own_calls(name):
 
 
 def read_as_tokens(name, text, tools):
-    tokenizer, reply_format = (
+    tokenizer, spec = (
         published_family(name).tokenizer,
-        published_family(name).reply_format(tools),
+        published_family(name).reply_spec(tools),
     )
     ends = [tokenizer.added_token_ids[end] for end in published_family(name).other_ends]
-    spellings = tokenizer.tables(reply_format, ends).spellings
-    decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), spellings=spellings)
-    return read_any_way(reply_format, "".join(map(decoder.feed, tokenizer.encode(text))))
+    token_texts = tokenizer.tables(spec, ends).token_texts
+    decoder = TextDecoder(tokenizer.vocabulary.detokenizer(), token_texts=token_texts)
+    return read_any_way(spec, "".join(map(decoder.feed, tokenizer.encode(text))))
 
 
 @each_family
 def test_the_dialect_is_found(name):
-    assert published_family(name).tokenizer.chat_template.dialect_name == DIALECT_OF[name]
+    assert published_family(name).tokenizer.profile.dialect_name == DIALECT_OF[name]
 
 
 @each_family
@@ -171,7 +171,7 @@ def test_any_effort_is_served_and_none_turns_thinking_off(name):
 
     def prompt(effort):
         variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-        return family.tokenizer.chat_template.render(Conversation(ASK, tools, variables))
+        return family.tokenizer.render_chat(conversation(ASK, tools, variables))
 
     assert all(map(prompt, ("minimal", "low", "medium", "xhigh")))
     if thought_of(name)[0] and name not in WITHOUT_A_SWITCH:

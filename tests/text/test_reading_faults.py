@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.chat_models import CHAT_MODELS
+from tests.support.conversations import conversation, reply_spec
 from tests.support.families import WRITINGS, Family, own_family
 from tests.text.replies import Read, read_any_way, same_json, tool
-from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.text.reply.spec import ReplyParser
+from tokenwire_router.text.reply.parser import ReplyParser
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 TOOLS = [tool("f", a=STRING, b=STRING, n=INTEGER), tool("g")]
@@ -21,7 +21,7 @@ each_tagged = pytest.mark.parametrize("name", TAGGED)
 
 
 def found(name, text, tools=TOOLS, **ending):
-    return read_any_way(own_family(name).reply_format(tools), text, **ending)
+    return read_any_way(own_family(name).reply_spec(tools), text, **ending)
 
 
 def value_closer(name):
@@ -185,9 +185,9 @@ def test_other_spellings_that_models_use(name, text, reply):
 )
 def test_a_call_that_would_lose_or_change_an_argument_is_content_and_is_counted(name, text):
     assert found(name, text) == Read(content=text)
-    parser = ReplyParser(own_family(name).reply_format(TOOLS))
+    parser = ReplyParser(own_family(name).reply_spec(TOOLS))
     parser.finish(text)
-    assert parser.num_unread_calls == 1
+    assert parser.sections.num_unread_calls == 1
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_call_that_would_lose_or_change_an_argument_is_content_and_is_counted(
 def test_reading_a_degenerate_reply_takes_steps_in_proportion(name, start, token):
     def count_steps(num_tokens):
         """Each call of a function is one, and so is each character that waits to be read again."""
-        parser, calls, num_waiting = ReplyParser(reply_format), itertools.count(), 0
+        parser, calls, num_waiting = ReplyParser(spec), itertools.count(), 0
         scanner = parser._scanner
         sys.setprofile(lambda *event: next(calls))
         try:
@@ -216,14 +216,13 @@ def test_reading_a_degenerate_reply_takes_steps_in_proportion(name, start, token
             sys.setprofile(None)
         return next(calls) + num_waiting
 
-    reply_format = own_family(name).reply_format(TOOLS)
+    spec = own_family(name).reply_spec(TOOLS)
     assert count_steps(800) < 4.5 * count_steps(200)
 
 
 def continuing(tokenizer, start, tools=TOOLS):
     messages = [{"role": "user", "content": "<think>"}, {"role": "assistant", "content": start}]
-    prompt = tokenizer.chat_template.render(Conversation(messages, tools, {}, False, True))
-    return tokenizer.chat_template.reply_format(prompt, tools, continued=start)
+    return reply_spec(tokenizer, conversation(messages, tools, continue_final_message=True))
 
 
 @pytest.mark.parametrize(
@@ -243,20 +242,20 @@ def test_a_prompt_may_end_inside_a_section(start, text, reply):
 
 def test_a_template_may_begin_the_thought_itself():
     source = WRITINGS["hermes"].template.replace("assistant: ", "assistant: <think>First,")
-    reply_format = Family(source, {"<|im_start|>": True}).reply_format()
-    assert read_any_way(reply_format, " this.</think>Yes.") == Read(" this.", "Yes.")
+    spec = Family(source, {"<|im_start|>": True}).reply_spec()
+    assert read_any_way(spec, " this.</think>Yes.") == Read(" this.", "Yes.")
 
 
 class TestAResponseTemplate:
     def test_calls_are_sent_as_each_ends(self, load):
-        reply_format = load("own").chat_template.reply_format("", TOOLS)
-        parser = ReplyParser(replace(reply_format, allows_parallel_calls=False))
+        spec = reply_spec(load("own"), conversation(tools=TOOLS), "")
+        parser = ReplyParser(replace(spec, allows_parallel_calls=False))
         section, arguments = parser.feed('<|run|>f {"n": 1}<|over|><|run|>g')
-        assert (section.name, arguments) == ("f", '{"n": 1}') and parser.writer.is_closed
+        assert (section.name, arguments) == ("f", '{"n": 1}') and parser.sections.is_closed
 
     def test_the_prompt_may_hold_the_start_of_a_section(self, load):
-        reply_format = load("own").chat_template.reply_format("<|im_start|>assistant\n<|muse|>So")
-        assert read_any_way(reply_format, " far.<|over|>Yes.") == Read(" far.", "Yes.")
+        spec = reply_spec(load("own"), conversation(), "<|im_start|>assistant\n<|muse|>So")
+        assert read_any_way(spec, " far.<|over|>Yes.") == Read(" far.", "Yes.")
 
     @pytest.fixture
     def tagged(self):
@@ -270,7 +269,7 @@ class TestAResponseTemplate:
         spec = {"start_anchor": "assistant", "fields": {"content": {}, "tool_calls": calls}}
         config = {"eos_token": "<|im_end|>", "response_template": spec}
         family = Family(CHAT_MODELS["own"].template, {}, config)
-        return family.reply_format([tool("f", n={"enum": [1, 2]})])
+        return family.reply_spec([tool("f", n={"enum": [1, 2]})])
 
     def test_an_end_token_may_close_a_call(self, tagged):
         text = "<run f><n>2</n>"

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.chat_models import CHAT_MODELS, TOOLS
+from tests.support.conversations import conversation, reply_spec
 from tests.text.replies import read, read_any_way
-from tokenwire_router.text.conversation import Conversation
 
 each_model = pytest.mark.parametrize("name", CHAT_MODELS)
 
@@ -27,21 +27,20 @@ JSON_VALUES = st.recursive(
 )
 
 
-def format_of(tokenizer, tools=TOOLS, variables=None, **options):
-    template = tokenizer.chat_template
-    prompt = template.render(
-        Conversation([{"role": "user", "content": "Hi"}], tools, variables or {})
+def spec_of(tokenizer, tools=TOOLS, variables=None, allows_parallel_calls=True, **options):
+    asked = conversation(
+        tools=tools, variables=variables, parallel_tool_calls=allows_parallel_calls
     )
-    return template.reply_format(prompt, tools, **options)
+    return reply_spec(tokenizer, asked, **options)
 
 
-def parse(reply_format, pieces):
+def parse(spec, pieces):
     """Gives the reasoning, the content and the calls."""
-    return read(reply_format, pieces)[:3]
+    return read(spec, pieces)[:3]
 
 
-def parse_both_ways(reply_format, text):
-    return read_any_way(reply_format, text)[:3]
+def parse_both_ways(spec, text):
+    return read_any_way(spec, text)[:3]
 
 
 def cut(data, text):
@@ -59,7 +58,7 @@ def test_calls_come_out_as_they_were_written(load, name, data):
     text = "I will look.\n\n" + "".join(model.write_call(*call) for call in calls)
 
     content = "I will look." if calls else text
-    assert parse(format_of(load(name)), cut(data, text)) == ("", content, calls)
+    assert parse(spec_of(load(name)), cut(data, text)) == ("", content, calls)
 
 
 @each_model
@@ -70,22 +69,22 @@ def test_any_text_gives_one_result_however_it_is_cut(load, name, data):
     fragments = st.tuples(st.integers(0, len(call)), st.integers(0, len(call)))
     parts = AWKWARD_TEXT | st.just(call) | fragments.map(lambda ends: call[ends[0] : ends[1]])
     text = "".join(data.draw(st.lists(parts, max_size=5)))
-    reply_format = format_of(load(name), variables={"open_tag": data.draw(st.booleans())})
+    spec = spec_of(load(name), variables={"open_tag": data.draw(st.booleans())})
 
-    assert parse(reply_format, cut(data, text)) == parse(reply_format, [text])
+    assert parse(spec, cut(data, text)) == parse(spec, [text])
 
 
 @each_model
 @given(text=st.text(" \n\t<>[]|a{", max_size=20), data=st.data())
 def test_text_without_marks_is_unchanged(load, name, text, data):
-    assert parse(format_of(load(name)), cut(data, text)) == ("", text, [])
+    assert parse(spec_of(load(name)), cut(data, text)) == ("", text, [])
 
 
 @each_model
 def test_a_call_that_is_cut_short_comes_back_as_text(load, name):
     call = "Look: " + CHAT_MODELS[name].write_call("get_weather", {"city": "Oslo"})
     for end in range(call.index("get_weather") + 11, call.index("Oslo") + 5):
-        assert parse_both_ways(format_of(load(name)), call[:end]) == ("", call[:end], [])
+        assert parse_both_ways(spec_of(load(name)), call[:end]) == ("", call[:end], [])
 
 
 @pytest.mark.parametrize("name", [name for name in CHAT_MODELS if name != "qwen-xml"])
@@ -96,7 +95,7 @@ def test_a_call_that_is_cut_short_comes_back_as_text(load, name):
 )
 def test_a_malformed_call_comes_back_as_text(load, name, arguments):
     text = "Look: " + CHAT_MODELS[name].call.replace("ARGUMENTS", arguments)
-    assert parse_both_ways(format_of(load(name)), text) == ("", text, [])
+    assert parse_both_ways(spec_of(load(name)), text) == ("", text, [])
 
 
 TIME, WEATHER = ("get_time", {}), ("get_weather", {"days": 2})
@@ -131,7 +130,7 @@ TIME, WEATHER = ("get_time", {}), ("get_weather", {"days": 2})
     ],
 )
 def test_the_variants_that_models_write(load, name, text, content, calls):
-    assert parse_both_ways(format_of(load(name)), text) == ("", content, calls)
+    assert parse_both_ways(spec_of(load(name)), text) == ("", content, calls)
 
 
 def test_xml_arguments_get_the_types_of_their_schema(load):
@@ -139,14 +138,14 @@ def test_xml_arguments_get_the_types_of_their_schema(load):
     tools = [{"type": "function", "function": {"name": "run", "parameters": parameters}}]
     call = ("run", {"n": 7, "code": "    007\n"})
     text = CHAT_MODELS["qwen-xml"].write_call(*call)
-    assert parse_both_ways(format_of(load("qwen-xml"), tools), text) == ("", "", [call])
+    assert parse_both_ways(spec_of(load("qwen-xml"), tools), text) == ("", "", [call])
 
 
 @each_model
 def test_without_parallel_calls_only_the_first_counts(load, name):
     text = CHAT_MODELS[name].write_call(*TIME) + CHAT_MODELS[name].write_call(*WEATHER) + "Done."
-    reply_format = format_of(load(name), allows_parallel_calls=False)
-    assert parse_both_ways(reply_format, text) == ("", "", [TIME])
+    spec = spec_of(load(name), allows_parallel_calls=False)
+    assert parse_both_ways(spec, text) == ("", "", [TIME])
 
 
 @pytest.mark.parametrize(
@@ -169,27 +168,27 @@ def test_without_parallel_calls_only_the_first_counts(load, name):
 )
 @pytest.mark.parametrize("tools", [TOOLS, []], ids=["tools", "no tools"])
 def test_reasoning(load, name, variables, text, reasoning, content, tools):
-    reply_format = format_of(load(name), tools, variables)
-    assert parse_both_ways(reply_format, text) == (reasoning, content, [])
+    spec = spec_of(load(name), tools, variables)
+    assert parse_both_ways(spec, text) == (reasoning, content, [])
 
 
 def test_a_call_that_is_only_thought_of_is_not_made(load):
     call = CHAT_MODELS["hermes"].write_call(*TIME).strip()
     text = f"<think>{call}</think>{call}"
-    assert parse_both_ways(format_of(load("hermes")), text) == (call, "", [TIME])
+    assert parse_both_ways(spec_of(load("hermes")), text) == (call, "", [TIME])
 
 
 def test_a_mark_inside_a_constrained_answer_is_text(load):
     text = json.dumps({"a": "<tool_call>f{}</tool_call>"})
-    assert parse_both_ways(format_of(load("hermes"), is_constrained=True), text) == ("", text, [])
+    assert parse_both_ways(spec_of(load("hermes"), is_constrained=True), text) == ("", text, [])
 
 
 def test_the_format_can_be_overridden(load):
     text = CHAT_MODELS["hermes"].write_call(*TIME)
-    assert parse(format_of(load("own")), [text]) == ("", text, [])
-    assert parse(format_of(load("own", "hermes")), [text]) == ("", "", [TIME])
+    assert parse(spec_of(load("own")), [text]) == ("", text, [])
+    assert parse(spec_of(load("own", "hermes")), [text]) == ("", "", [TIME])
 
 
 def test_a_request_that_needs_no_parser_gets_none(load):
-    assert format_of(load("llama3"), tools=[]).is_plain
-    assert format_of(load("hermes"), [], {"enable_thinking": False}).is_plain
+    assert spec_of(load("llama3"), tools=[]).is_plain
+    assert spec_of(load("hermes"), [], {"enable_thinking": False}).is_plain

@@ -109,10 +109,10 @@ def test_only_a_possible_stop_string_is_held_back():
     assert matcher.matched
 
 
-def test_tokens_after_a_stop_string_are_not_counted():
+def test_the_decoder_stops_at_a_stop_string():
     decoder = TextDecoder(vocabulary_of(byte_level_tokenizer).detokenizer(), [" three"])
     assert pieces_of(decoder, encode("one two three four five")) == ["one", " two"]
-    assert decoder.num_tokens == 3
+    assert decoder.stop_string == " three"
 
 
 def test_a_split_character_is_sent_as_soon_as_it_is_whole():

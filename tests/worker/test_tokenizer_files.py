@@ -10,12 +10,11 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import AutoTokenizer
 
 from tests.support.chat_models import TOOLS
+from tests.support.conversations import conversation
 from tests.support.families import ASK, WRITINGS
 from tests.support.processes import text_model_folder
 from tests.support.text import metaspace_tokenizer, write_model
 from tokenwire_common.commands import StartupError
-from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.tokenizer_files import read_tokenizer_files, with_overrides
 
@@ -27,27 +26,27 @@ def folder(tmp_path):
     return write_model(tmp_path, metaspace_tokenizer(), None)
 
 
-def template_of(files, tool_format="auto"):
-    return ModelTokenizer(files, tool_format).chat_template
+def load(files, tool_format="auto"):
+    return ModelTokenizer(files, tool_format)
 
 
 def test_a_processors_template_is_used_if_there_is_no_other(folder):
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": PLAIN}))
-    assert template_of(read_tokenizer_files(folder, False)).render(Conversation(ASK)) == "plain Hi"
+    assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "plain Hi"
 
     (folder / "chat_template.jinja").write_text("own")
-    assert template_of(read_tokenizer_files(folder, False)).render(Conversation(ASK)) == "own"
+    assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "own"
 
 
 def test_a_template_for_tools_is_used_when_there_are_tools(folder):
     (folder / "chat_template.jinja").write_text(PLAIN)
     (folder / "additional_chat_templates").mkdir()
     (folder / "additional_chat_templates/tool_use.jinja").write_text(WRITINGS["kimi"].template)
-    template = template_of(read_tokenizer_files(folder, False))
+    template = load(read_tokenizer_files(folder, False))
 
-    assert template.dialect_name == "kimi"
-    assert template.render(Conversation(ASK)) == "plain Hi"
-    assert "get_weather" in template.render(Conversation(ASK, TOOLS))
+    assert template.profile.dialect_name == "kimi"
+    assert template.render_chat(conversation(ASK)) == "plain Hi"
+    assert "get_weather" in template.render_chat(conversation(ASK, TOOLS))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -57,8 +56,8 @@ def test_the_flag_replaces_every_template(folder, encoding):
     (folder / "mine.txt").write_text(WRITINGS["gemma4"].template, encoding)
     files = with_overrides(read_tokenizer_files(folder, False), folder / "mine.txt", None)
 
-    assert template_of(files).dialect_name == "gemma4"
-    assert template_of(files).render(Conversation(ASK)).startswith("<|im_start|>user")
+    assert load(files).profile.dialect_name == "gemma4"
+    assert load(files).render_chat(conversation(ASK)).startswith("<|im_start|>user")
 
 
 @pytest.mark.parametrize("data", [None, b"", b"chatml", b"{{ 'open }}", b"\xff\xfe{\0{"])
@@ -73,10 +72,10 @@ def test_a_workers_format_wins_over_the_routers(folder):
     (folder / "chat_template.jinja").write_text(WRITINGS["kimi"].template)
     files = read_tokenizer_files(folder, False)
 
-    assert template_of(files, "hermes").dialect_name == "hermes"
-    assert template_of(with_overrides(files, None, "seed"), "hermes").dialect_name == "seed"
-    assert template_of(with_overrides(files, None, "auto"), "hermes").dialect_name == "kimi"
-    assert "'hermez'" in template_of(with_overrides(files, None, "hermez")).warning
+    assert load(files, "hermes").profile.dialect_name == "hermes"
+    assert load(with_overrides(files, None, "seed"), "hermes").profile.dialect_name == "seed"
+    assert load(with_overrides(files, None, "auto"), "hermes").profile.dialect_name == "kimi"
+    assert "'hermez'" in load(with_overrides(files, None, "hermez")).profile.warning
 
 
 def test_mistrals_own_vocabulary_is_converted(tmp_path):
@@ -104,7 +103,7 @@ def test_mistrals_own_vocabulary_is_converted(tmp_path):
     (tmp_path / "chat_template.jinja").write_text("[INST]{{ messages[0].content }}[/INST]")
     tokenizer = ModelTokenizer(read_tokenizer_files(tmp_path, False))
 
-    assert tokenizer.encode(tokenizer.chat_template.render(Conversation(ASK))) == [3, 262, 4]
+    assert tokenizer.encode(tokenizer.render_chat(conversation(ASK))) == [3, 262, 4]
 
 
 def test_a_tokenizer_that_is_only_code_is_refused_in_one_line(tmp_path):
@@ -165,12 +164,12 @@ def write_llama2_tokenizer(folder, layout, model_type="llama", **config):
 def test_a_sentencepiece_layout_gives_the_ids_of_autotokenizer(tmp_path, layout, config):
     write_llama2_tokenizer(tmp_path, layout, **config)
     expected = AutoTokenizer.from_pretrained(tmp_path)
-    ours, model = ModelTokenizer(read_tokenizer_files(tmp_path, False)), pb.Model()
+    ours = ModelTokenizer(read_tokenizer_files(tmp_path, False))
 
     turn = "<s>[INST] Hi [/INST]Hi</s>"
     for text in "Hi", " Hi", "  Hi é\n", "<s>Hi", "<s> Hi", "Hi</s>\nHi </s> ", turn, turn * 99:
         for add in False, True:
-            request = ours.encode_prompt(text, model, add_special_tokens=add)
+            request = ours.encode_prompt(text, add_special_tokens=add)
             assert request.prompt_ids == expected.encode(text, add_special_tokens=add), text[:30]
 
 

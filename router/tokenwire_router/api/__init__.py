@@ -1,1 +1,1 @@
-"""The edges: each parses a protocol's requests for the core, and spells its events and errors."""
+"""The edges: each parses a protocol's requests for the core, and encodes replies and errors."""

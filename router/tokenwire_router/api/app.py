@@ -57,6 +57,7 @@ def create_app(router: Router) -> web.Application:
 
 @web.middleware
 async def _around_request(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Gives a request its context, and turns a failure before the headers into a status."""
     try:
         if request.method == "OPTIONS" and access.is_cors_origin(request):
             return access.answer_preflight(request)
@@ -69,7 +70,7 @@ async def _around_request(request: web.Request, handler: Handler) -> web.StreamR
             check_connection(request)
             return await _handle(request, handler)
     except Failure as error:
-        # Through the call, these would keep the request's body until the collector next runs.
+        # Through the context, these would keep the request's body until the collector next runs.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         if request.writer.output_size:
             raise ConnectionAbortedError from None  # too late for a status
@@ -98,8 +99,8 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 def _error_response(request: web.Request, error: Failure) -> web.Response:
-    spell = anthropic_errors.error_json if request.path.startswith("/v1/messages") else error_json
-    response = json_response(spell(error), STATUS[error.kind])
+    encode = anthropic_errors.error_json if request.path.startswith("/v1/messages") else error_json
+    response = json_response(encode(error), STATUS[error.kind])
     if error.kind is Kind.UNAUTHENTICATED:
         response.headers["WWW-Authenticate"] = "Bearer"
     if error.kind in (Kind.OVERLOADED, Kind.UNAVAILABLE):

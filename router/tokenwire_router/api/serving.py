@@ -27,7 +27,7 @@ def serving(router: Router, route: str, headers: Mapping[str, str]) -> Iterator[
     context = RequestContext(choose_request_id(headers.get("x-request-id", "")), route)
     context.session_key = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
     if router.tracer:
-        context.stays = []
+        context.attempts = []
     router.num_requests += 1
     is_cancelled = False
     try:

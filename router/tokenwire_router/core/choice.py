@@ -1,191 +1,226 @@
-"""One choice of a text reply: a generation, and the stages that its tokens pass through."""
+"""One choice of a text reply: the loop that takes its tokens from a generation to a writer."""
 
 import time
-from collections.abc import Sequence
+from contextlib import suppress
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.core.events import Finish, TextSink, Usage
 from tokenwire_router.core.plan import Plan
-from tokenwire_router.fleet.failover import Record
+from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
+from tokenwire_router.errors import Failure
+from tokenwire_router.fleet.failover import FailureCount
+from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.text.reply.dialects.scanner import ALWAYS
+from tokenwire_router.runtime.timers import Alarm, Timers
+from tokenwire_router.text.reply.batcher import Batcher
 from tokenwire_router.text.reply.logprobs import describe_token
-from tokenwire_router.text.reply.sections import REASONING, Event
-from tokenwire_router.text.reply.spec import ReplyParser
-from tokenwire_router.text.reply.token_tables import KnownTexts
+from tokenwire_router.text.reply.sections import CONTENT, REASONING, Event, Section
+from tokenwire_router.text.reply.token_reader import NO_TEXTS
 
 
-class Choice:
-    """Turns the tokens of one generation into events on a sink."""
+class Choice(Listener):
+    """Generates one of a request's choices, and hands its sections to a writer."""
 
     __slots__ = (
-        "_context", "_decoder", "_generation", "_index", "_is_hiding", "_may_close", "_may_leak",
-        "_parser", "_plan", "_sink", "_tables", "_texts",
+        "_alarm", "_batcher", "_context", "_generation", "_index", "_is_hiding", "_known_texts",
+        "_may_close_reasoning", "_may_reveal_reasoning", "_num_tokens", "_plan", "_reader",
+        "_section", "_writer",
     )  # fmt: skip
 
     def __init__(
-        self, plan: Plan, permit: Permit, index: int, sink: TextSink, record: Record
+        self,
+        plan: Plan,
+        permit: Permit,
+        index: int,
+        writer: ReplyWriter,
+        failures: FailureCount,
+        batcher: Batcher | None,
+        timers: Timers,
     ) -> None:
         request = plan.request
         self._plan = plan
         self._context = permit.context
         self._index = index
-        self._sink = sink
-        is_watched = request.top_logprobs is not None or plan.closer_ids
+        self._writer = writer
+        self._batcher = batcher
+        self._alarm = Alarm(timers, self._write_if_due)
         self._generation = permit.generate(
             plan.worker_requests[index // request.n],
-            self._on_watched_tokens if is_watched else self._on_tokens,
+            self,
             seed=None if request.seed is None else request.seed + index % request.n,
             session=plan.session,
-            on_prefill=sink.report_progress if request.reports_progress else None,
-            on_move=sink.report_move,
-            start_over=self._start_over,
-            record=record,
+            failures=failures,
         )
 
     async def run(self) -> Usage:
+        """Generates the choice to its end, and returns the tokens that it took."""
         prompt_tokens = len(self._generation.request.prompt_ids)
-        self._sink.start(prompt_tokens)
-        if self._plan.echoes:
-            await self._sink.make_room(self._echo)
-        self._begin()
-        with self._generation as generation:
-            reason = await generation.wait()
-        finish = self._end(reason)
-        self._context.finish_reasons.append(finish.reason)
-        self._sink.finish(finish)
+        try:
+            self._writer.start(prompt_tokens)
+            if self._plan.echoes:
+                await self._writer.make_room(self._echo)
+            self._begin()
+            with self._generation as generation:
+                reason = await generation.wait()
+            self._finish(is_too_long=reason == pb.FINISH_REASON_LENGTH)
+        finally:
+            self._alarm.close()
+            with suppress(Failure):
+                self._flush()  # after a failure, the client still gets the text that was held
 
         is_first_of_prompt = self._index % self._plan.request.n == 0
         return Usage(
             prompt_tokens if is_first_of_prompt else 0,
             generation.cached_tokens if is_first_of_prompt else 0,
-            self._decoder.num_tokens + generation.num_shortcuts,
-            self._parser.num_reasoning_tokens if self._parser else 0,
+            self._num_tokens,
+            self._reader.sections.num_reasoning_tokens,
         )
 
+    def on_tokens(self, token_ids: list[int], now: float) -> None:
+        """The token loop. It goes one by one, so that their grouping into steps changes nothing."""
+        texts: list[str] = []
+        for token_id in token_ids:
+            self._num_tokens += 1
+            if text := self._known_texts.get(token_id):
+                texts.append(text)
+                continue
+            texts = self._read_token(token_id, texts, now)
+            if self._reader.has_stopped:
+                self._generation.stop()
+                break
+            if self._may_close_reasoning and self._is_budget_spent():
+                self._write(texts, now)
+                self._close_reasoning(now)
+                return
+        self._write(texts, now)
+
+    def on_prefill(self, prefill: pb.Prefill) -> None:
+        if self._plan.request.reports_progress:
+            self._writer.report_progress(prefill)
+
+    def on_failover(self) -> None:
+        self._writer.report_failover()
+
+    def start_over(self) -> bool:
+        if not self._writer.discard():
+            return False
+        self._begin()
+        return True
+
     def _begin(self) -> None:
+        """Sets the state that comes before the first token."""
         plan = self._plan
-        self._tables = plan.find_tables()
-        self._texts: KnownTexts | None = None  # while the stages are idle
-        self._decoder = plan.new_decoder(self._tables)
-        self._parser = None if plan.reply_format.is_plain else ReplyParser(plan.reply_format)
+        self._reader = plan.new_reader()
+        self._known_texts = NO_TEXTS
+        self._num_tokens = 0
+        self._section: Section | None = None  # the one that is open at the writer
         self._is_hiding = False
-        self._may_leak = bool(self._parser) and not plan.request.includes_reasoning
-        self._may_close = bool(plan.closer_ids)
+        self._may_reveal_reasoning = not (plan.reply.is_plain or plan.request.includes_reasoning)
+        self._may_close_reasoning = bool(plan.closer_ids)
         if plan.echoes:
-            self._sink.feed([self._echo], time.monotonic())
+            now = time.monotonic()
+            self._write(self._take_events([self._echo], [], now), now)
 
     @property
     def _echo(self) -> str:
         return self._plan.echoes[self._index // self._plan.request.n]
 
-    def _end(self, reason: pb.FinishReason.ValueType) -> Finish:
-        text, parser = self._decoder.finish(), self._parser
-        is_too_long = reason == pb.FINISH_REASON_LENGTH
-        if parser:
-            is_cut = is_too_long or self._decoder.stopped
-            (last_id,) = self._generation.token_ids[-1:] or (0,)
-            end_token = self._plan.version.tokenizer.vocabulary.name_of(last_id)
-            self._emit(parser.finish(text, is_cut=is_cut, end_token=end_token), time.monotonic())
-            self._context.num_unread_calls += parser.num_unread_calls
-            if parser.has_cut_call:
-                return Finish("length", has_cut_call=True)
-        elif text:
-            self._sink.feed([text], time.monotonic())
-        if is_too_long and not self._has_stopped:
-            return Finish("length")
-        has_calls = parser and parser.writer.has_calls
-        return Finish("tool_calls" if has_calls else "stop", self._decoder.stop_string)
+    def _read_token(self, token_id: int, texts: list[str], now: float) -> list[str]:
+        """Takes a token through the stages. Returns `texts` and its own, as far as unwritten."""
+        events = self._reader.feed(token_id)
+        if logprobs := self._generation.logprobs:
+            self._add_logprob(token_id, logprobs.pop(0), events)
+            self._write(self._take_events(events, texts, now), now)  # with its logprob
+            return []
+        texts = self._take_events(events, texts, now)
+        may_skip_stages = self._section is CONTENT and self._plan.request.top_logprobs is None
+        self._known_texts = self._reader.known_texts if may_skip_stages else NO_TEXTS
+        return texts
 
-    def _on_tokens(self, token_ids: list[int], now: float) -> None:
-        """Gets the tokens that took no shortcut, and opens one for those that follow."""
-        pieces = self._feed(token_ids, now)
-        find_mark = self._parser.find_mark if self._parser else None
-        if find_mark is ALWAYS or not self._decoder.is_idle:
-            self._texts = self._generation.shortcut = None
-            return
-        texts_before, self._texts = self._texts, self._tables.known_texts[find_mark]
-        if self._texts is texts_before and len(token_ids) == len(pieces) == 1:
-            self._texts.learn(token_ids[0], pieces[0])
-        self._generation.shortcut = self._sink.shortcut(self._texts)
+    def _take_events(self, events: list[Event], texts: list[str], now: float) -> list[str]:
+        """Opens the sections among `events`. Returns the texts that are yet to be written."""
+        for event in events:
+            if not isinstance(event, str):
+                self._is_hiding = event is REASONING and not self._plan.request.includes_reasoning
+                if not self._is_hiding:
+                    self._write(texts, now)
+                    texts = []
+                    self._begin_section(event)
+            elif not self._is_hiding:
+                if not self._section:
+                    self._begin_section(CONTENT)
+                texts.append(event)
+        return texts
 
-    def _feed(self, token_ids: Sequence[int], now: float) -> list[str]:
-        """Goes token by token, so that the grouping cannot move a count.
+    def _begin_section(self, section: Section) -> None:
+        if self._section:
+            self._flush()
+            self._writer.end_section(is_whole=True)
+        self._section = section
+        self._writer.begin_section(section)
 
-        Gives the last pieces, as far as they were content that the parser had no need to see.
-        """
-        decoder, parser = self._decoder, self._parser
-        pieces: list[str] = []
-        is_closed = False
-        for token_id in token_ids:
-            text = decoder.feed(token_id)
-            if parser and not parser.passes(text):
-                self._emit([*pieces, *parser.feed(text)], now)
-                pieces, is_closed = [], parser.writer.is_closed
-            elif text:
-                pieces.append(text)
-            if is_closed or decoder.stopped:
-                break
-        if pieces:
-            self._sink.feed(pieces, now)
-        if is_closed or decoder.stopped:
-            self._generation.stop()
-        return pieces
+    def _finish(self, *, is_too_long: bool) -> None:
+        """Writes what the stages held, and says how the last section and the choice ended."""
+        reader, sections, now = self._reader, self._reader.sections, time.monotonic()
+        (last_id,) = self._generation.token_ids[-1:] or (0,)
+        events = reader.finish(is_too_long, self._plan.vocabulary.name_of(last_id))
+        self._write(self._take_events(events, [], now), now)
+        self._flush()
 
-    def _on_watched_tokens(self, token_ids: list[int], now: float) -> None:
-        """For a request with log probabilities, or a budget for its reasoning."""
-        parser, scores = self._parser, self._generation.logprobs
-        for index, token_id in enumerate(token_ids):
-            text = self._decoder.feed(token_id)
-            events: list[Event] = parser.feed(text) if parser else [text] if text else []
-            if scores and self._shows_logprob(token_id, events):
-                vocabulary = self._plan.version.tokenizer.vocabulary
-                self._sink.add_logprob(describe_token(vocabulary, token_id, scores[index]))
-            self._emit(events, now)
-            if self._has_stopped:
-                self._generation.stop()
-                break
-            if text and self._must_close_reasoning():  # with no text, it may be in mid-character
-                self._may_close = False
-                self._generation.steer(self._plan.closer_ids, len(token_ids) - index - 1)
-                self._feed(self._plan.closer_ids, now)
-                break
-        del scores[: len(token_ids)]
+        if sections.has_cut_call or (is_too_long and not reader.has_stopped):
+            finish = Finish("length")
+        else:
+            finish = Finish("tool_calls" if sections.has_calls else "stop", reader.stop_string)
+        if not self._section:
+            self._begin_section(CONTENT)
+        is_whole_call = self._section not in (CONTENT, REASONING) and not sections.has_cut_call
+        self._writer.end_section(is_whole=is_whole_call or finish.reason != "length")
+        self._writer.finish(finish)
+        self._context.finish_reasons.append(finish.reason)
+        self._context.num_unread_calls += sections.num_unread_calls
 
-    def _must_close_reasoning(self) -> bool:
-        parser, request = self._parser, self._plan.request
-        if not (self._may_close and parser and parser.writer.is_reasoning):
-            return False
-        num_tokens = self._decoder.num_tokens + len(self._plan.closer_ids)
-        leaves_room = request.max_tokens is None or num_tokens < request.max_tokens
-        is_spent = parser.num_reasoning_tokens >= (request.thinking_budget or 0)
-        return is_spent and leaves_room and self._generation.can_steer
+    # Batching.
 
-    def _shows_logprob(self, token_id: int, events: list[Event]) -> bool:
-        """One names its token, so it would give away reasoning that was to be left out.
+    def _write(self, texts: list[str], now: float) -> None:
+        if batcher := self._batcher:
+            texts = batcher.feed(texts, now)
+            if batcher.held:
+                self._alarm.set(batcher.due_at)
+        if texts:
+            self._writer.write(texts, now)
+
+    def _write_if_due(self, now: float) -> None:
+        try:
+            self._write([], now)
+        except Exception as error:  # the timer is shared, and must not fail with one request
+            self._generation.end(error)
+
+    def _flush(self) -> None:
+        if self._batcher and (texts := self._batcher.finish()):
+            self._writer.write(texts, time.monotonic())
+
+    # Log probabilities, and the budget for reasoning.
+
+    def _add_logprob(self, token_id: int, scores: pb.TokenLogprobs, events: list[Event]) -> None:
+        """Passes on a token's logprob, unless that would reveal hidden reasoning by naming it.
 
         A token that brings no event yet counts with the text before it, or at first as reasoning.
         """
-        if events and self._parser and not self._plan.request.includes_reasoning:
-            self._may_leak = self._parser.writer.is_reasoning
-        return not self._may_leak and token_id not in self._plan.end_token_ids
+        if events and not self._plan.request.includes_reasoning:
+            self._may_reveal_reasoning = self._reader.sections.is_reasoning
+        if not self._may_reveal_reasoning and token_id not in self._plan.end_token_ids:
+            self._writer.add_logprob(describe_token(self._plan.vocabulary, token_id, scores))
 
-    def _emit(self, events: list[Event], now: float) -> None:
-        for event in events:
-            if isinstance(event, str):
-                if not self._is_hiding:
-                    self._sink.feed([event], now)
-                continue
-            self._is_hiding = event is REASONING and not self._plan.request.includes_reasoning
-            if not self._is_hiding:
-                self._sink.begin(event, now)
-
-    @property
-    def _has_stopped(self) -> bool:
-        return self._decoder.stopped or bool(self._parser and self._parser.writer.is_closed)
-
-    def _start_over(self) -> bool:
-        if not self._sink.discard():
+    def _is_budget_spent(self) -> bool:
+        """Whether the model has reasoned for as long as it may, and can be stopped here."""
+        plan, sections = self._plan, self._reader.sections
+        if not sections.is_reasoning or sections.num_reasoning_tokens < plan.thinking_budget:
             return False
-        self._begin()
-        return True
+        max_tokens = plan.request.max_tokens
+        leaves_room = max_tokens is None or self._num_tokens + len(plan.closer_ids) < max_tokens
+        return leaves_room and not self._reader.is_in_character and self._generation.can_insert
+
+    def _close_reasoning(self, now: float) -> None:
+        """Has the model go on as if it had written its closing mark after the tokens so far."""
+        self._may_close_reasoning = False
+        self._generation.insert(self._plan.closer_ids, at=self._num_tokens)
+        self.on_tokens(self._plan.closer_ids, now)

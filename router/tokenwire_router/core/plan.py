@@ -1,130 +1,131 @@
-"""Works out what a text request asks of one version's workers, and how to read their tokens."""
+"""Plans a text request: what to ask of one version's workers, and how to read their tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import check_request
-from tokenwire_router.core.requests import Chat, RawPrompts, TextRequest
-from tokenwire_router.core.session import name_session
+from tokenwire_router.conversation import Conversation
+from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
-from tokenwire_router.errors import bad_request, quoted, renaming_params
+from tokenwire_router.errors import bad_request, renaming_params
+from tokenwire_router.runtime.limits import MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.reply.decoder import TextDecoder
+from tokenwire_router.text.reply.detokenizer import Vocabulary
 from tokenwire_router.text.reply.grammar import write_grammar
-from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplyFormat
-from tokenwire_router.text.reply.token_tables import TokenTables
-from tokenwire_router.typedefs import Json
+from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplySpec
+from tokenwire_router.text.reply.token_reader import TokenReader
 
 
 @dataclass
 class Plan:
+    """A text request, made ready for one version of its model. It has passed every check."""
+
     version: Version
     request: TextRequest
     worker_requests: list[pb.GenerateRequest]  # one for each prompt, which its choices share
-    reply_format: ReplyFormat = PLAIN_TEXT
+    reply: ReplySpec = PLAIN_TEXT
     echoes: Sequence[str] = ()  # for each prompt, the text that its choices begin with
-    session: bytes = b""
-    closer_ids: Sequence[int] = ()  # what ends reasoning at its budget, if it has one
+    session: bytes = b""  # requests of one session go to one worker
+    thinking_budget: int = 0  # the tokens of reasoning after which `closer_ids` are inserted
+    closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
 
     @property
     def num_choices(self) -> int:
         return len(self.worker_requests) * self.request.n
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(len(asked.prompt_ids) for asked in self.worker_requests)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.version.tokenizer.vocabulary
 
     @cached_property
     def end_token_ids(self) -> frozenset[int]:
         model_ends = () if self.request.ignore_eos else self.version.model.end_token_ids
         return frozenset([*model_ends, *self.request.stop_token_ids])
 
-    def find_tables(self) -> TokenTables:
+    def new_reader(self) -> TokenReader:
+        """Makes the stages that one choice's tokens pass through."""
         stops = self.request.stop_strings
-        return self.version.tokenizer.tables(self.reply_format, self.end_token_ids, stops)
-
-    def new_decoder(self, tables: TokenTables) -> TextDecoder:
-        detokenizer = self.version.tokenizer.vocabulary.detokenizer(after_text=self.request.is_raw)
-        return TextDecoder(detokenizer, self.request.stop_strings, tables.spellings)
+        tables = self.version.tokenizer.tables(self.reply, self.end_token_ids, stops)
+        detokenizer = self.vocabulary.detokenizer(after_text=self.request.is_raw)
+        return TokenReader(detokenizer, stops, self.reply, tables)
 
 
-async def make_plan(version: Version, request: TextRequest, session_key: str) -> Plan:
-    """Raises every refusal that the request itself deserves."""
+async def make_plan(version: Version, request: TextRequest) -> Plan:
+    """Plans a request, and raises every refusal that the request itself deserves."""
     prompt = request.prompt
     if isinstance(prompt, RawPrompts):
         return await offload(request.num_bytes, lambda: _plan_raw(version, request, prompt))
     cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
     with renaming_params(prompt="messages", grammar=cause_of_grammar):
-        plan = await offload(
-            request.num_bytes, lambda: _plan_chat(version, request, prompt, session_key)
-        )
+        plan = await offload(request.num_bytes, lambda: _plan_chat(version, request, prompt))
     if (grammar := plan.worker_requests[0].grammar).lark:
         await check_grammar(grammar, "tools" if prompt.forces_call else "response_format")
     return plan
 
 
-def _plan_chat(version: Version, request: TextRequest, chat: Chat, session_key: str) -> Plan:
-    tokenizer, model = version.tokenizer, version.model
-    tools = _callable_tools(chat)
-    schema = None if chat.forces_call else chat.schema
-    is_constrained = chat.forces_call or schema is not None
-    if request.thinking_budget == 0 and not is_constrained:
-        chat.conversation.variables = {**chat.conversation.variables, "enable_thinking": False}
+def tokenize_request(version: Version, request: TextRequest) -> Sequence[int]:
+    """The token IDs that planning gives a request's one prompt, even beyond the model's context."""
+    prompt = request.prompt.prompts[0] if isinstance(request.prompt, RawPrompts) else request.prompt
+    return _encode_prompt(version, request, prompt, any_length=True)[1].prompt_ids
 
-    text = tokenizer.render_chat(chat.conversation, model)
-    prompt = tokenizer.encode_prompt(
-        text, model, add_special_tokens=chat.add_special_tokens, salt=request.cache_salt
-    )
-    reply_format = tokenizer.chat_template.reply_format(
-        text,
-        tools,
-        is_constrained=is_constrained,
-        allows_parallel_calls=chat.allows_parallel_calls and not chat.forced_tool,
-        streams_calls=request.streams_calls,
-        continued=chat.conversation.continued,
-    )
-    grammar = ""
-    if is_constrained:
-        grammar = write_grammar(reply_format, schema, tokenizer.added_token_ids)
-    worker_request = _worker_request(model, request, prompt, grammar)
-    plan = Plan(version, request, [worker_request], reply_format)
-    plan.session = name_session(request, chat, session_key)
-    if request.thinking_budget is not None and not is_constrained:  # a grammar cannot be resumed
-        plan.closer_ids = tokenizer.encode(reply_format.reasoning_closer)
+
+def _encode_prompt(
+    version: Version,
+    request: TextRequest,
+    prompt: Conversation | str | list[int],
+    *,
+    any_length: bool = False,
+) -> tuple[str, pb.GenerateRequest]:
+    """Writes a prompt of `request`. Returns its text, and a request that holds its token IDs."""
+    if isinstance(prompt, list):
+        return "", pb.GenerateRequest(prompt_ids=prompt)
+    tokenizer, model = version.tokenizer, version.model
+    text = prompt if isinstance(prompt, str) else tokenizer.render_chat(prompt, model.name)
+    if not any_length:
+        tokenizer.refuse_far_too_long(text, model)
+    elif len(text) > MAX_TOKENIZE_CHARS:
+        message = f"The text is longer than the limit of {MAX_TOKENIZE_CHARS} characters."
+        raise bad_request(message, "prompt" if request.is_raw else "messages")
+    adds_special = request.prompt.add_special_tokens
+    return text, tokenizer.encode_prompt(text, adds_special, request.cache_salt)
+
+
+def _plan_chat(version: Version, request: TextRequest, conversation: Conversation) -> Plan:
+    tokenizer = version.tokenizer
+    text, asked = _encode_prompt(version, request, conversation)
+    reply = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
+    plan = Plan(version, request, [asked], reply, session=request.name_session(conversation))
+    if conversation.is_constrained:
+        schema = None if conversation.forces_call else conversation.schema
+        asked.grammar.lark = write_grammar(reply, schema, tokenizer.added_token_ids)
+    elif conversation.thinking.budget is not None:  # a grammar could not go on after the closer
+        plan.thinking_budget = conversation.thinking.budget
+        plan.closer_ids = tokenizer.encode(reply.reasoning_closer)
+    _complete(asked, request, version.model)
     return plan
 
 
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:
-    tokenizer, model = version.tokenizer, version.model
-
-    def encode(prompt: str | list[int]) -> pb.GenerateRequest:
-        if isinstance(prompt, list):
-            return pb.GenerateRequest(prompt_ids=prompt)
-        return tokenizer.encode_prompt(
-            prompt, model, add_special_tokens=raw.add_special_tokens, salt=request.cache_salt
-        )
-
-    plan = Plan(version, request, [_worker_request(model, request, encode(p)) for p in raw.prompts])
+    plan = Plan(version, request, [])
+    for prompt in raw.prompts:
+        _, asked = _encode_prompt(version, request, prompt)
+        _complete(asked, request, version.model)
+        plan.worker_requests.append(asked)
     if raw.is_echoed:
-        plan.echoes = [p if isinstance(p, str) else tokenizer.decode(p) for p in raw.prompts]
+        decode = version.tokenizer.decode
+        plan.echoes = [p if isinstance(p, str) else decode(p) for p in raw.prompts]
     return plan
 
 
-def _callable_tools(chat: Chat) -> Sequence[Json]:
-    tools = chat.conversation.tools
-    if chat.forces_call and not tools:
-        raise bad_request("tool_choice asks for a call, but there are no tools.", "tool_choice")
-    if not (name := chat.forced_tool):
-        return tools
-    for tool in tools:
-        if tool["function"]["name"] == name:
-            return [tool]
-    raise bad_request(f"tool_choice names {quoted(name)}, which is not in tools.", "tool_choice")
-
-
-def _worker_request(
-    model: pb.Model, request: TextRequest, asked: pb.GenerateRequest, grammar: str = ""
-) -> pb.GenerateRequest:
-    """Fills in `asked`, which has its prompt."""
+def _complete(asked: pb.GenerateRequest, request: TextRequest, model: pb.Model) -> None:
+    """Adds the request's options to `asked`, and checks it as the worker will."""
     options = pb.GenerateRequest(
         sampling=model.recommended_sampling,
         max_tokens=request.max_tokens,
@@ -136,7 +137,4 @@ def _worker_request(
     )
     asked.MergeFrom(options)
     asked.sampling.MergeFrom(request.sampling)
-    if grammar:
-        asked.grammar.lark = grammar
     check_request(asked, model)
-    return asked

@@ -1,26 +1,17 @@
 """What an edge may ask of the core. Each protocol parses its own fields into these."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import IO
 
+import msgspec
+
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.conversation import Conversation, Turn
 from tokenwire_router.speech.audio.formats import AudioFormat
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.text.conversation import Conversation
-from tokenwire_router.typedefs import Json
-
-
-@dataclass(slots=True)
-class Chat:
-    """A conversation for the model's template, and the shape that the answer must have."""
-
-    conversation: Conversation
-    forces_call: bool = False
-    forced_tool: str | None = None  # with `forces_call`, the one tool that may be called
-    allows_parallel_calls: bool = True
-    schema: Json | None = None
-    add_special_tokens: bool = False
 
 
 @dataclass(slots=True)
@@ -34,8 +25,10 @@ class RawPrompts:
 
 @dataclass(slots=True, kw_only=True)
 class TextRequest:
+    """A request for text: what to go on from, and how to sample, stop and deliver the reply."""
+
     model: str
-    prompt: Chat | RawPrompts
+    prompt: Conversation | RawPrompts
     num_bytes: int  # roughly, as it was sent: a large request is planned on a thread
     n: int = 1
     sampling: pb.Sampling = field(default_factory=pb.Sampling)  # over what the model recommends
@@ -46,8 +39,7 @@ class TextRequest:
     stop_token_ids: Sequence[int] = ()
     ignore_eos: bool = False
     top_logprobs: int | None = None  # None: no log probabilities at all
-    thinking_budget: int | None = None  # in tokens
-    session_key: str = ""
+    session_key: str = ""  # requests with the same one go to the same worker
     cache_salt: str = ""  # requests share cached prompts only with those of the same salt
     reports_progress: bool = False
     includes_reasoning: bool = True  # else the model may reason, but the client gets none of it
@@ -57,10 +49,21 @@ class TextRequest:
     def is_raw(self) -> bool:
         return isinstance(self.prompt, RawPrompts)
 
+    def name_session(self, conversation: Conversation) -> bytes:
+        """Names the session that a chat belongs to, alike on every router and in every turn.
+
+        With no key, all that came before the model first spoke stands for it. That is more than the
+        system prompt, which many sessions share.
+        """
+        turns = conversation.turns
+        opening = takewhile(lambda turn: isinstance(turn, Turn) and turn.role != "assistant", turns)
+        key = self.session_key.encode(errors="replace") or list(opening)
+        return hashlib.blake2b(msgspec.json.encode([self.cache_salt, key]), digest_size=16).digest()
+
 
 @dataclass(slots=True)
 class SpeechRequest:
-    """How to speak. The text comes apart, since it may still be being written."""
+    """A request for speech. Its text is passed later, since it may still be being written."""
 
     model: str | None
     options: SpeechOptions

@@ -23,6 +23,8 @@ _COLLECTOR_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACE
 
 
 class Router:
+    """The state of a router process: its settings, models, voices, keys, timers and budget."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.timers = Timers()

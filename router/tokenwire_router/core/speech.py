@@ -1,12 +1,13 @@
-"""A speech request from admission to its last sample, whichever protocol brought it."""
+"""The life of a speech request, whichever protocol brought it: find the voice, and admit."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from tokenwire_router.context import RequestContext
-from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.core.requests import SpeechRequest
+from tokenwire_router.core.router import Router
+from tokenwire_router.core.version import Task
 
 if TYPE_CHECKING:
     from tokenwire_router.speech.narration import Narration
@@ -14,16 +15,19 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def admit_speech(
-    catalog: Catalog, context: RequestContext, request: SpeechRequest
+    router: Router, context: RequestContext, request: SpeechRequest
 ) -> AsyncIterator["Narration"]:
-    """Entering raises every refusal that the router can foresee, and waits for no worker."""
+    """Admits a request, and yields the narration that will speak it.
+
+    Entering raises every refusal that the router can foresee, and waits for no worker.
+    """
     context.operation = context.operation or "generate_content"
-    version = catalog.find_speech(request.model, request.options.voice_name)
+    version = router.catalog.find(request.model, Task.SPEAK, request.options.voice_name)
     assert version.speech
     from tokenwire_router.speech.narration import Narration  # loaded with the model
 
     speaker = await version.speech.find_speaker(request.options)
-    is_owed = catalog.has_heir(version, request.model)  # it was replaced in the meantime
-    with version.admit(context, request.model, is_owed=is_owed) as permit:
+    was_replaced = router.catalog.has_successor(version, request.model)  # in the meantime
+    with version.admit(context, request.model, skip_admission=was_replaced) as permit:
         options, file, is_live = request.options, request.file, request.is_live and not request.file
         yield Narration(permit, speaker, options, request.audio_format, file, is_live=is_live)

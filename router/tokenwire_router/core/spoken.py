@@ -4,8 +4,8 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.core.events import Finish, TextSink, Usage
 from tokenwire_router.core.text import TextReply
+from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
 from tokenwire_router.speech.events import SpeechSink
 from tokenwire_router.speech.text_feed import TextFeed
 from tokenwire_router.text.reply.logprobs import TokenLogprob
@@ -16,59 +16,59 @@ if TYPE_CHECKING:
 
 
 async def speak_reply(
-    reply: TextReply, narration: "Narration", text_sink: TextSink, speech_sink: SpeechSink
+    reply: TextReply, narration: "Narration", writer: ReplyWriter, speech_sink: SpeechSink
 ) -> Usage:
-    """Speaks the content of a reply with one choice. `text_sink` finishes after the last audio.
+    """Speaks the content of a reply with one choice. `writer` finishes after the last audio.
 
     A reply with no content, such as a tool call, has no speech events at all.
     """
-    tap = _ContentTap(text_sink)
+    tap = _ContentTap(writer)
     async with asyncio.TaskGroup() as tasks:
         writing = tasks.create_task(reply.run([tap]))
         if await tap.content.has_text():
             await narration.speak(tap.content, speech_sink)
     assert tap.held_finish
-    text_sink.finish(tap.held_finish)
+    writer.finish(tap.held_finish)
     return writing.result()
 
 
-class _ContentTap(TextSink):
-    """Passes all on to a sink but the finish, and copies the content for speaking."""
+class _ContentTap(ReplyWriter):
+    """Copies a reply's content for speaking, and passes all but the finish on to a writer."""
 
-    def __init__(self, sink: TextSink) -> None:
+    def __init__(self, writer: ReplyWriter) -> None:
         self.content = TextFeed()
         self.held_finish: Finish | None = None
-        self._sink = sink
+        self._writer = writer
         self._section = CONTENT
 
     def start(self, prompt_tokens: int) -> None:
-        self._sink.start(prompt_tokens)
+        self._writer.start(prompt_tokens)
 
-    def begin(self, section: Section, now: float) -> None:
+    def begin_section(self, section: Section) -> None:
         if section.kind == "call":
             self.content.flush()  # the words before a call are said while it is being written
         self._section = section
-        self._sink.begin(section, now)
+        self._writer.begin_section(section)
 
-    def feed(self, pieces: list[str], now: float) -> None:
+    def write(self, texts: list[str], now: float) -> None:
         if self._section is CONTENT:
-            self.content.write("".join(pieces))
-        self._sink.feed(pieces, now)
+            self.content.write("".join(texts))
+        self._writer.write(texts, now)
+
+    def end_section(self, is_whole: bool) -> None:
+        self._writer.end_section(is_whole)
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
-        self._sink.add_logprob(logprob)
+        self._writer.add_logprob(logprob)
 
     def report_progress(self, prefill: pb.Prefill) -> None:
-        self._sink.report_progress(prefill)
+        self._writer.report_progress(prefill)
 
-    def report_move(self) -> None:
-        self._sink.report_move()
+    def report_failover(self) -> None:
+        self._writer.report_failover()
 
     def discard(self) -> bool:
-        if self.content.num_chars or not self._sink.discard():
-            return False
-        self._section = CONTENT
-        return True
+        return not self.content.num_chars and self._writer.discard()
 
     def finish(self, finish: Finish) -> None:
         self.held_finish = finish

@@ -1,80 +1,98 @@
-"""A text request from planning to usage, whichever protocol brought it."""
+"""The life of a text request, whichever protocol brought it: plan, admit, run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
 
+from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
-from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.core.choice import Choice
-from tokenwire_router.core.events import TextSink, Usage
 from tokenwire_router.core.plan import Plan, make_plan
 from tokenwire_router.core.requests import TextRequest
-from tokenwire_router.core.version import Version
-from tokenwire_router.fleet.failover import Record
+from tokenwire_router.core.router import Router
+from tokenwire_router.core.version import Task, Version
+from tokenwire_router.core.writer import ReplyWriter, Usage
+from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.generation import Superseded
-from tokenwire_router.fleet.permit import Permit
+from tokenwire_router.text.reply.batcher import Batcher
 
 
-@asynccontextmanager
-async def admit_text(
-    catalog: Catalog, context: RequestContext, request: TextRequest
-) -> AsyncIterator["TextReply"]:
-    """Entering raises every refusal that the router can foresee, and waits for no worker."""
+async def plan_reply(router: Router, context: RequestContext, request: TextRequest) -> "TextReply":
+    """Finds the model and plans the request for it, or raises what is wrong with the request.
+
+    with await plan_reply(router, context, request) as reply:
+        usage = await reply.run(writers)
+    """
     context.operation = "text_completion" if request.is_raw else "chat"
-    version = _find_version(catalog, request)
-    plan = await make_plan(version, request, context.session_key)
-    with ExitStack() as permits:
-        is_owed = catalog.has_heir(version, request.model)  # it was replaced during the planning
-        permit = version.admit(context, request.model, plan.num_choices, is_owed=is_owed)
-        yield TextReply(catalog, plan, permits.enter_context(permit), permits)
+    request.session_key = request.session_key or context.session_key
+    return TextReply(router, context, await make_plan(_find_version(router, request), request))
 
 
 class TextReply:
-    """A request that has been admitted, and has yet to run."""
+    """A planned request. Entering admits it or refuses it, and waits for no worker."""
 
-    def __init__(self, catalog: Catalog, plan: Plan, permit: Permit, permits: ExitStack) -> None:
+    def __init__(self, router: Router, context: RequestContext, plan: Plan) -> None:
         self.request = plan.request
-        self.model_name = plan.version.model.name
+        self.model = plan.version.model
         self.num_choices = plan.num_choices
-        self.prompt_tokens = sum(len(asked.prompt_ids) for asked in plan.worker_requests)
-        self._catalog = catalog
-        self._attempts = [(plan, permit)]  # one for each version that it was planned for
-        self._permits = permits
+        self.prompt_tokens = plan.prompt_tokens
+        self._router = router
+        self._context = context
+        self._plan = plan  # the latest: a request is planned again if its model is replaced
         self._planning = asyncio.Lock()
+        self._permits = ExitStack()
 
-    async def run(self, sinks: Sequence[TextSink]) -> Usage:
-        """Generates each choice into its sink."""
-        if len(sinks) == 1:
-            return await self._run_choice(0, sinks[0])
+    def __enter__(self) -> Self:
+        version, name = self._plan.version, self.request.model
+        was_replaced = self._router.catalog.has_successor(version, name)  # during the planning
+        permit = version.admit(self._context, name, self.num_choices, skip_admission=was_replaced)
+        self._permit = self._permits.enter_context(permit)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._permits.close()
+
+    async def run(self, writers: Sequence[ReplyWriter]) -> Usage:
+        """Generates each choice into its writer, and returns the tokens that they took in all."""
+        if len(writers) == 1:
+            return await self._run_choice(0, writers[0])
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._run_choice(*pair)) for pair in enumerate(sinks)]
+                tasks = [group.create_task(self._run_choice(*pair)) for pair in enumerate(writers)]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return Usage(*map(sum, zip(*(task.result() for task in tasks), strict=True)))
 
-    async def _run_choice(self, index: int, sink: TextSink) -> Usage:
-        record = Record()
+    async def _run_choice(self, index: int, writer: ReplyWriter) -> Usage:
+        settings, timers, failures = self._router.settings, self._router.timers, FailureCount()
+        batcher = None
+        if writer.is_batched and settings.batch_size > 1:
+            batcher = Batcher(settings.batch_size, settings.flush_interval)
         while True:
-            num_plans = len(self._attempts)
+            plan = self._plan
+            choice = Choice(plan, self._permit, index, writer, failures, batcher, timers)
             try:
-                return await Choice(*self._attempts[-1], index, sink, record).run()
+                return await choice.run()
             except Superseded:
-                sink.discard()  # its echo, which the next plan gives again
+                writer.discard()  # its echo, which the next plan gives again
             async with self._planning:
-                if len(self._attempts) == num_plans:  # else another choice has done it
+                if self._plan is plan:  # else another choice has done it
                     await self._plan_again()
 
     async def _plan_again(self) -> None:
-        """The model was replaced by one with other tokens, before the client had any."""
-        request, context = self.request, self._attempts[0][1].context
-        version = _find_version(self._catalog, request)
-        permit = version.admit(context, request.model, self.num_choices, is_owed=True)
+        """Plans for the version that replaced ours with other tokens, before the client had any."""
+        request = self.request
+        version = _find_version(self._router, request)
+        permit = version.admit(self._context, request.model, self.num_choices, skip_admission=True)
         self._permits.enter_context(permit)
-        self._attempts.append((await make_plan(version, request, context.session_key), permit))
+        self._plan, self._permit = await make_plan(version, request), permit
 
 
-def _find_version(catalog: Catalog, request: TextRequest) -> Version:
-    is_salted = bool(request.cache_salt)
-    return catalog.find_text(request.model, is_raw=request.is_raw, is_salted=is_salted)
+def _find_version(router: Router, request: TextRequest) -> Version:
+    if not request.is_raw:
+        return router.catalog.find(request.model, Task.GENERATE)
+    version = router.catalog.find(request.model)
+    if version.model.kind != pb.MODEL_KIND_ORPHEUS:  # whose tokens some front ends decode
+        version.check_task(Task.GENERATE, request.model)
+    return version

@@ -1,4 +1,4 @@
-"""One version of a model: its workers, and all that the router needs to speak for them."""
+"""One version of a model, and how it is loaded from what a worker describes."""
 
 import asyncio
 import copy
@@ -6,11 +6,12 @@ import logging
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
-from tokenwire_router.errors import Failure
+from tokenwire_router.errors import Failure, bad_request, quoted
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
@@ -25,19 +26,49 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class Task(Enum):
+    """What a model does, with the words for a client that took it for another kind."""
+
+    GENERATE = "text", "/v1/chat/completions"
+    SPEAK = "speech", "/v1/audio/speech"
+
+    def __init__(self, noun: str, route: str) -> None:
+        self.noun = noun
+        self.route = route
+
+
+TASK_OF_KIND = {
+    pb.MODEL_KIND_TEXT: Task.GENERATE,
+    pb.MODEL_KIND_SPARK_TTS: Task.SPEAK,
+    pb.MODEL_KIND_ORPHEUS: Task.SPEAK,
+}
+
+
 @dataclass(eq=False)
 class Version:
+    """The workers that serve a model alike, with its tokenizer and, for speech, its codec.
+
+    A model has several versions while it is being upgraded.
+    """
+
+    task: Task
     pool: Pool
     names: tuple[str, ...]  # its own, then its aliases
     tokenizer: ModelTokenizer
-    speech: "SpeechModel | None"
-    meaning: Hashable  # equal for versions that can take over each other's token IDs
+    speech: "SpeechModel | None"  # for the task of speaking
+    vocabulary_key: Hashable  # equal for versions that can take over each other's token IDs
     created_at: int = field(default_factory=lambda: int(time.time()))
     used_at: float = field(default_factory=time.monotonic)
 
     @property
     def model(self) -> pb.Model:
         return self.pool.model
+
+    def check_task(self, task: Task, asked_name: str) -> None:
+        """Refuses a request that needs a model with another task."""
+        if self.task is not task:
+            message = f"{quoted(asked_name)} is a {self.task.noun} model. Use {self.task.route}."
+            raise bad_request(message, "model")
 
     def name_for(self, asked_name: str | None) -> str:
         """The name by which a request that was given this version finds another."""
@@ -49,9 +80,12 @@ class Version:
         asked_name: str | None,
         size: int = 1,
         *,
-        is_owed: bool = False,
+        skip_admission: bool = False,
     ) -> Permit:
-        return Permit(self.pool, context, self.name_for(asked_name), size, is_owed=is_owed)
+        """A permit for `size` generations at a time, which is refused or granted on entering."""
+        return Permit(
+            self.pool, context, self.name_for(asked_name), size, skip_admission=skip_admission
+        )
 
     async def close(self, failure: Failure) -> None:
         if self.speech:
@@ -63,7 +97,7 @@ def names_of(model: pb.Model) -> tuple[str, ...]:
 
 
 def identify(model: pb.Model, settings: Settings) -> bytes:
-    """Equal for the workers of one version, whatever their engines and sizes."""
+    """A key that is equal for the workers of one version, whatever their engines and sizes."""
     shared = copy.copy(model)
     shared.engine, shared.capacity, shared.context_length = "", 0, 0
     del shared.features[:]
@@ -75,22 +109,25 @@ def identify(model: pb.Model, settings: Settings) -> bytes:
 async def load_version(
     pool: Pool, tokenizer_files: dict[str, bytes], voices: VoiceStore, settings: Settings
 ) -> Version:
+    """Loads all that the router needs for the model of `pool`, or raises `WorkerRefused`."""
     model = pool.model
+    if not (task := TASK_OF_KIND.get(model.kind)):
+        raise WorkerRefused("its model is of a kind that needs a newer router")
     try:
         tokenizer = await asyncio.to_thread(ModelTokenizer, tokenizer_files, settings.tool_format)
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise WorkerRefused(f"its tokenizer did not load: {error!r}") from error
-    if model.kind == pb.MODEL_KIND_TEXT and (warning := tokenizer.chat_template.warning):
+    if task is Task.GENERATE and (warning := tokenizer.profile.warning):
         log.warning("%s: %s", model.name, warning)
     vocabulary = await asyncio.to_thread(_hash_vocabulary, tokenizer, model.vocab_size)
     speech = None
-    if model.kind != pb.MODEL_KIND_TEXT:
+    if task is Task.SPEAK:
         speech = await load_speech_model(model, tokenizer, voices, settings)
-    meaning = vocabulary, frozenset(model.end_token_ids), speech and speech.codec.fingerprint
-    return Version(pool, names_of(model), tokenizer, speech, meaning)
+    vocabulary_key = vocabulary, frozenset(model.end_token_ids), speech and speech.codec.fingerprint
+    return Version(task, pool, names_of(model), tokenizer, speech, vocabulary_key)
 
 
 def _hash_vocabulary(tokenizer: ModelTokenizer, size: int) -> int:
-    """Leaves out the IDs with no token, by which checkpoints pad their size."""
+    """A hash of every token and its ID, without the padding that some checkpoints add."""
     tokens = enumerate(map(tokenizer.vocabulary.name_of, range(size)))
     return hash(tuple(pair for pair in tokens if pair[1]))

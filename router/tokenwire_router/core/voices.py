@@ -17,6 +17,8 @@ _listings = BoundedExecutor("voice listings", num_threads=1, max_waiting=256)
 
 @dataclass(frozen=True)
 class ListedVoice:
+    """One entry in the list of voices."""
+
     name: str
     created_at: int | None  # None if it has no usable file
     error: str | None  # what is wrong with its file
@@ -24,6 +26,7 @@ class ListedVoice:
 
 
 async def list_voices(router: Router) -> list[ListedVoice]:
+    """Every stored and built-in voice, with the models that can speak with it."""
     served = [(v.model.name, v.speech) for v in router.catalog.versions if v.speech]
     codecs = {model.codec.fingerprint for _, model in served if model.voice_maker}
 

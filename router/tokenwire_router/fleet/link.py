@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connection import Connection
-from tokenwire_router.fleet.failover import Loss, Standing, assign_blame
+from tokenwire_router.fleet.failover import Loss, RetryClass, assign_blame
 from tokenwire_router.fleet.generation import Generation
 from tokenwire_router.fleet.link_state import Event, State, after
 from tokenwire_router.runtime.metrics import TOKEN_GAP
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # Packing submits holds up the loop, so many large ones go in several messages.
 _SUBMIT_BATCH_BYTES = 1 << 20
-_LOOKS_PER_STALL_TIMEOUT = 10
+_CHECKS_PER_STALL_TIMEOUT = 10
 _STALLED = State.STALLED  # for the step loop, where looking up an enum's member is slow
 
 
@@ -47,10 +47,10 @@ class Link:
         self._handles = itertools.count()
         self._generations: dict[int, Generation] = {}
         self._num_own_at_status = 0
-        self._unproven: dict[int, Standing] = {}  # those with blame, until their first token here
+        self._unproven: dict[int, RetryClass] = {}  # those with blame, until their first token here
         self._is_probe_due = False
         self._num_unanswered_probes = 0
-        self._num_looks_without_progress = 0
+        self._num_checks_without_progress = 0
         self._tokens_at: float | None = None
         self._token_gap = TOKEN_GAP.labels(model.name)
         self._submits: dict[int, Generation] = {}
@@ -63,7 +63,7 @@ class Link:
 
     @property
     def is_live(self) -> bool:
-        """Ready, and heard from since the last `doubt`."""
+        """Whether the worker is ready, and has answered every `probe`."""
         return self.state is State.READY and not self._num_unanswered_probes
 
     @property
@@ -76,37 +76,37 @@ class Link:
 
     @property
     def load(self) -> int:
-        """Our own requests, which we know exactly, and other routers', as last reported."""
+        """How many requests the worker has: ours exactly, and other routers' as last reported."""
         reported = self.status.load.running + self.status.load.waiting
         return len(self._generations) + max(reported - self._num_own_at_status, 0)
 
-    def has_unproven(self, standing: Standing) -> bool:
-        return standing in self._unproven.values()
+    def has_unproven(self, retry_class: RetryClass) -> bool:
+        return retry_class in self._unproven.values()
 
-    def doubt(self) -> None:
-        """Links that drop together are found out one by one, so this one has to show that it works.
+    def probe(self) -> None:
+        """Has the worker show that it is alive, before it gets the requests of a lost one.
 
-        A step would not show it: it may have been sent long ago.
+        Links that drop together are found out one by one. A step is no proof, as it may be old.
         """
         if self.is_ready and not self._is_probe_due:
             self._is_probe_due = True
             self._num_unanswered_probes += 1
-            asyncio.get_running_loop().call_soon(self._probe)
+            asyncio.get_running_loop().call_soon(self._send_probe)
 
     def dismiss(self) -> None:
-        """It gets no new work, and closes when the streams that it has are done."""
-        self._note(Event.IS_DISMISSED)
+        """Retires the link: it gets no new work, and closes when its streams are done."""
+        self._transition(Event.IS_DISMISSED)
         self._changed()
 
     def submit(self, generation: Generation) -> int:
-        """Gives the handle by which to cancel it."""
+        """Sends a generation to the worker, and returns the handle by which to cancel it."""
         if not self._generations:
-            self._num_looks_without_progress, self._tokens_at = 0, None
+            self._num_checks_without_progress, self._tokens_at = 0, None
         handle = next(self._handles)
         self._generations[handle] = generation
         self._submits[handle] = generation
-        if (standing := generation.record.standing) is not Standing.CLEAR:
-            self._unproven[handle] = standing
+        if (retry_class := generation.failures.retry_class) is not RetryClass.BLAMELESS:
+            self._unproven[handle] = retry_class
         self._flush_soon()
         return handle
 
@@ -123,7 +123,7 @@ class Link:
             self._on_step(pb.Step.FromString(data))
             if not has_answered:
                 has_answered = True
-                self._note(Event.ANSWERS)
+                self._transition(Event.ANSWERS)
                 on_open()
                 self._changed()
 
@@ -132,20 +132,21 @@ class Link:
             await self._connection.stream_stream("Multiplex", self._take_commands, on_message)
         finally:
             watchdog.cancel()
-            self._note(Event.CLOSES)
+            self._transition(Event.CLOSES)
             self._give_up(Loss.CONNECTION, "The connection to the worker was lost.")
 
     def _on_step(self, step: pb.Step) -> None:
+        """Hands the tokens and finishes of one engine step to their generations."""
         now = time.monotonic()
         generations = self._generations
         previous, self.status = self.status, step
         has_changed = False
         if step.progress != previous.progress:
-            self._num_looks_without_progress = 0
+            self._num_checks_without_progress = 0
             if self.state is _STALLED:
-                has_changed = self._note(Event.STEPS)
+                has_changed = self._transition(Event.STEPS)
         if step.draining:
-            has_changed |= self._note(Event.DRAINS)
+            has_changed |= self._transition(Event.DRAINS)
 
         token_ids = step.token_ids[:]
         if step.prefills or step.logprobs:
@@ -177,7 +178,7 @@ class Link:
         for finish in step.finishes:
             if finish.error.code == pb.ERROR_CODE_ENGINE_DEAD:
                 death = finish.error
-                self._note(Event.CLOSES)
+                self._transition(Event.CLOSES)
             elif generation := self._generations.pop(finish.handle, None):
                 self._unproven.pop(finish.handle, None)
                 generation.on_finish(finish)
@@ -196,7 +197,7 @@ class Link:
                     generation.logprobs.append(copy.copy(step.logprobs[index]))
 
     def _flush_soon(self) -> None:
-        """At the end of this turn of the loop, so that its commands share a message."""
+        """Sends the commands at the end of this turn of the loop, so that they share a message."""
         if not self._is_flush_due:
             self._is_flush_due = True
             asyncio.get_running_loop().call_soon(self._connection.flush)
@@ -217,7 +218,7 @@ class Link:
             generation.write_request(commands.submits.add(handle=handle).request)
         return commands
 
-    def _probe(self) -> None:
+    def _send_probe(self) -> None:
         self._is_probe_due = False
         self._connection.probe(self._on_probe_answered)
 
@@ -226,31 +227,32 @@ class Link:
         self._changed()
 
     async def _watch(self) -> None:
-        """Heartbeats must not hide a stuck engine. It gets no more work until it steps again.
+        """Takes the work away from an engine that makes no step, which heartbeats would hide.
 
-        This counts looks, not time, so that a pause of our own condemns no worker.
+        This counts checks, not time, so that a pause of our own is held against no worker.
         """
         timeout_s = self._stall_timeout_s
         while True:
-            await asyncio.sleep(timeout_s / _LOOKS_PER_STALL_TIMEOUT)
-            self._num_looks_without_progress += 1
-            if self._num_looks_without_progress <= _LOOKS_PER_STALL_TIMEOUT:
+            await asyncio.sleep(timeout_s / _CHECKS_PER_STALL_TIMEOUT)
+            self._num_checks_without_progress += 1
+            if self._num_checks_without_progress <= _CHECKS_PER_STALL_TIMEOUT:
                 continue
             if self.state is State.OPENING:  # a proxy answers the pings of a frozen worker
                 self._connection.close(TimeoutError())
             elif self._generations:
                 log.warning("Worker %s has made no step in %g s", self.address, timeout_s)
-                self._note(Event.STALLS)
+                self._transition(Event.STALLS)
                 self._give_up(Loss.ENGINE, f"The worker made no progress for {timeout_s:g} s.")
 
     def _give_up(self, loss: Loss, cause: str) -> None:
+        """Fails over every generation that this worker has."""
         lost = dict(self._generations)
         sent = (generation for handle, generation in lost.items() if handle not in self._submits)
-        assign_blame(loss, [generation.evidence for generation in sent])
+        assign_blame(loss, [generation.as_lost for generation in sent])
         for handle in lost:
             self._forget(handle)
         for generation in reversed(lost.values()):  # each goes to the head of the queue
-            generation.move(cause)
+            generation.fail_over(cause)
         self._changed()
 
     def _forget(self, handle: int) -> bool:
@@ -262,8 +264,8 @@ class Link:
             self._flush_soon()
         return True
 
-    def _note(self, event: Event) -> bool:
-        """Gives whether the state changed."""
+    def _transition(self, event: Event) -> bool:
+        """Moves to the state that follows `event`, and returns whether that is a change."""
         previous, self.state = self.state, after(self.state, event)
         return self.state is not previous
 

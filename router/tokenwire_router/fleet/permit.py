@@ -1,24 +1,23 @@
 """Admission: a request's place at a pool, which it holds until it ends."""
 
-from collections.abc import Callable
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
-from tokenwire_router.fleet.failover import Record
-from tokenwire_router.fleet.generation import Generation, OnTokens
+from tokenwire_router.fleet.failover import FailureCount
+from tokenwire_router.fleet.generation import Generation, Listener
 from tokenwire_router.fleet.pool import Pool
 
 
 class Permit:
-    """All of a request's generations start here. Entering takes `size` places, or refuses.
+    """A request's right to start generations. Entering takes `size` places, or refuses.
 
     Enter it before sending headers. Generations need no admission of their own: they wait their
-    turn. `model_name` is what the client asked for, and `is_owed` skips the refusals, for a request
-    that was already admitted elsewhere.
+    turn. `model_name` is what the client asked for. `skip_admission` is for a request that was
+    meant for a version which has since been replaced, and is never refused.
     """
 
-    __slots__ = ("_is_owed", "_model_name", "_pool", "_size", "context")
+    __slots__ = ("_model_name", "_pool", "_size", "_skip_admission", "context")
 
     def __init__(
         self,
@@ -27,17 +26,17 @@ class Permit:
         model_name: str,
         size: int = 1,
         *,
-        is_owed: bool = False,
+        skip_admission: bool = False,
     ) -> None:
         self.context = context
         self._pool = pool
         self._model_name = model_name
         self._size = size
-        self._is_owed = is_owed
+        self._skip_admission = skip_admission
 
     def __enter__(self) -> Self:
         self.context.model = self.context.model or self._pool.model.name
-        if not self._is_owed:
+        if not self._skip_admission:
             self._pool.check_room(self._size)
         self._pool.num_admitted += self._size
         return self
@@ -52,30 +51,18 @@ class Permit:
     def generate(
         self,
         request: pb.GenerateRequest,
-        on_tokens: OnTokens,
+        listener: Listener,
         *,
         seed: int | None = None,
         session: bytes = b"",
-        on_prefill: Callable[[pb.Prefill], None] | None = None,
-        on_move: Callable[[], None] | None = None,
-        start_over: Callable[[], bool] | None = None,
-        record: Record | None = None,
+        failures: FailureCount | None = None,
     ) -> Generation:
-        """`request` is only read, so generations that differ in `seed` alone can share one.
+        """Makes a generation, which starts when it is entered.
 
-        Those of one `session` go to one worker. With none, the prompt decides.
-        One that stands in for a superseded generation is given the same `record`.
+        `request` is only read, so generations that differ in `seed` alone can share one. Those of
+        one `session` go to one worker. One that replaces another takes over its `failures`.
         """
+        failures = failures or FailureCount()
         return Generation(
-            self._pool,
-            self.context,
-            self._model_name,
-            request,
-            seed,
-            session,
-            on_tokens,
-            on_prefill,
-            on_move,
-            start_over,
-            record or Record(),
+            self._pool, self.context, self._model_name, request, listener, seed, session, failures
         )

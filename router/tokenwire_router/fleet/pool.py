@@ -7,24 +7,24 @@ from collections.abc import Callable
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.fleet.failover import Standing, places_for
+from tokenwire_router.fleet.failover import RetryClass, eligible_workers
 from tokenwire_router.fleet.generation import Generation, worker_lost
 from tokenwire_router.fleet.link import Link
 from tokenwire_router.fleet.routing import Routing
 from tokenwire_router.runtime.settings import Settings
 
 
-class _Line:
-    """Generations of one standing that wait. They fail if too few workers are ready for long."""
+class _Queue:
+    """The waiting generations of one retry class. They fail if workers are missing for long."""
 
-    def __init__(self, standing: Standing, timeout_s: float) -> None:
-        self.standing = standing
+    def __init__(self, retry_class: RetryClass, timeout_s: float) -> None:
+        self.retry_class = retry_class
         self.waiting: OrderedDict[Generation, None] = OrderedDict()
         self._timeout_s = timeout_s
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self, num_ready: int) -> None:
-        is_stuck = bool(self.waiting) and num_ready < self.standing.num_workers_needed
+        is_stuck = bool(self.waiting) and num_ready < self.retry_class.num_workers_needed
         if is_stuck and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(self._timeout_s, self._fail)
         elif self._timer and not is_stuck:
@@ -33,7 +33,7 @@ class _Line:
 
     def _fail(self) -> None:
         cause = "The worker was lost"
-        if self.standing is Standing.SUSPECT:
+        if self.retry_class is RetryClass.BLAMED_TWICE:
             cause = (
                 "Two workers in a row were lost on this request, so it may not have the last one"
             )
@@ -45,25 +45,27 @@ class _Line:
 class Pool:
     """Gives each generation to a worker with room, and queues it until there is one.
 
-    `on_outlook` is called when the pool gains its first ready worker or loses its last, and when
-    a generation comes while it has none. Its owner may then find `stranded` ones another pool.
+    `on_readiness_change` is called when the pool gains its first ready worker or loses its last,
+    and when a generation comes while it has none. The catalog may then move the `stranded` ones.
     """
 
-    def __init__(self, model: pb.Model, settings: Settings, on_outlook: Callable[[], None]) -> None:
+    def __init__(
+        self, model: pb.Model, settings: Settings, on_readiness_change: Callable[[], None]
+    ) -> None:
         self.model = model  # what every worker here can do
         self.links: list[Link] = []
         self.is_ready = False
         self.num_admitted = 0  # places held by permits
         self._settings = settings
-        self._on_outlook = on_outlook
+        self._on_readiness_change = on_readiness_change
         self._routing: Routing[Link] = Routing()
-        self._lines = {s: _Line(s, settings.failover_timeout) for s in Standing}
-        self._seats: dict[Generation, tuple[Link, int]] = {}  # with the handle on that link
+        self._queues = {s: _Queue(s, settings.failover_timeout) for s in RetryClass}
+        self._placements: dict[Generation, tuple[Link, int]] = {}  # with the handle on that link
         self._closed_with: Failure | None = None
 
     @property
     def num_queued(self) -> int:
-        return sum(len(line.waiting) for line in self._lines.values())
+        return sum(len(queue.waiting) for queue in self._queues.values())
 
     @property
     def is_unused(self) -> bool:
@@ -71,22 +73,21 @@ class Pool:
 
     @property
     def takes_work(self) -> bool:
-        """Unlike `is_ready`, it already counts the step that a link is delivering."""
+        """Whether a worker is ready. Unlike `is_ready`, it is current even in mid-step."""
         return any(link.is_ready for link in self.links)
 
     @property
     def capacity(self) -> int:
-        """A worker that takes no new requests counts only for those that it still runs."""
+        """How many requests the workers can run. One that takes no more counts those it has."""
         return sum(link.num_requests + link.room for link in self.links)
 
     @property
     def stranded(self) -> list[Generation]:
+        """The generations that wait while no worker is ready."""
         return [] if self.is_ready else self._waiting
 
-    def has_room_with(self, feature: pb.Feature.ValueType) -> bool:
-        return any(link.room > 0 and feature in link.model.features for link in self.links)
-
     def check_room(self, num_places: int) -> None:
+        """Refuses a new request if no worker is ready, or the queue is full."""
         if not self.is_ready:
             message = f"No worker is ready for the model {self.model.name!r}."
             raise Failure(Kind.UNAVAILABLE, message, code="no_worker")
@@ -98,37 +99,39 @@ class Pool:
             raise Failure(Kind.OVERLOADED, message, code="overloaded")
 
     def place(self, generation: Generation, *, is_resumed: bool = False) -> None:
-        self._seats.pop(generation, None)
+        """Queues a generation for a worker. One that has lost its worker goes to the front."""
+        self._placements.pop(generation, None)
         if self._closed_with:
             generation.end(self._closed_with)
             return
-        generation.note_place(None)
-        waiting = self._line_of(generation).waiting
+        generation.begin_attempt(None)
+        waiting = self._queue_of(generation).waiting
         waiting[generation] = None
         if is_resumed:
             waiting.move_to_end(generation, last=False)
             for link in self.links:
-                link.doubt()
+                link.probe()
         self.dispatch()
         if not self.is_ready:
-            self._on_outlook()
+            self._on_readiness_change()
 
     def resubmit(self, generation: Generation) -> None:
-        """A running one keeps its worker, which has its tokens cached."""
-        link, handle = self._seats[generation]
-        self._seats[generation] = link, link.submit(generation)
+        """Sends a running generation anew, to the same worker, which has its tokens cached."""
+        link, handle = self._placements[generation]
+        self._placements[generation] = link, link.submit(generation)
         link.cancel(handle)
 
     def withdraw(self, generation: Generation) -> None:
-        if seat := self._seats.pop(generation, None):
-            link, handle = seat
+        """Takes a generation out of the queue, or cancels it at its worker."""
+        if placement := self._placements.pop(generation, None):
+            link, handle = placement
             link.cancel(handle)
-        elif generation in (waiting := self._line_of(generation).waiting):
+        elif generation in (waiting := self._queue_of(generation).waiting):
             del waiting[generation]
             self.dispatch()
 
     def add(self, link: Link) -> None:
-        """Before the link has opened, so that the pool is not taken for unused meanwhile."""
+        """Takes a link, before it has opened, so that the pool does not look unused meanwhile."""
         self.links.append(link)
         self._routing.add(link)
         self._find_common_model()
@@ -141,33 +144,33 @@ class Pool:
 
     def close(self, error: Failure) -> None:
         self._closed_with = error
-        for generation in [*self._waiting, *self._seats]:
+        for generation in [*self._waiting, *self._placements]:
             generation.end(error)
 
     def dispatch(self) -> None:
-        """Call this whenever a link may have gained room, or changed its readiness."""
+        """Gives queued generations to workers. Call it when a link's room or readiness changes."""
         num_ready = sum(link.is_ready for link in self.links)
-        for line in self._lines.values():
-            while line.waiting and (candidates := self._candidates(line.standing)):
-                generation, _ = line.waiting.popitem(last=False)
+        for queue in self._queues.values():
+            while queue.waiting and (candidates := self._candidates(queue.retry_class)):
+                generation, _ = queue.waiting.popitem(last=False)
                 link = self._routing.choose(candidates, generation.request, generation.session)
-                generation.note_place(link.address)
-                self._seats[generation] = link, link.submit(generation)
-            line.watch(num_ready)
+                generation.begin_attempt(link.address)
+                self._placements[generation] = link, link.submit(generation)
+            queue.watch(num_ready)
 
         was_ready, self.is_ready = self.is_ready, num_ready > 0
         if self.is_ready != was_ready:
-            self._on_outlook()
+            self._on_readiness_change()
 
-    def _candidates(self, standing: Standing) -> list[Link]:
-        return [link for link in places_for(standing, self.links) if link.room > 0]
+    def _candidates(self, retry_class: RetryClass) -> list[Link]:
+        return [link for link in eligible_workers(retry_class, self.links) if link.room > 0]
 
     @property
     def _waiting(self) -> list[Generation]:
-        return [generation for line in self._lines.values() for generation in line.waiting]
+        return [generation for queue in self._queues.values() for generation in queue.waiting]
 
-    def _line_of(self, generation: Generation) -> _Line:
-        return self._lines[generation.record.standing]
+    def _queue_of(self, generation: Generation) -> _Queue:
+        return self._queues[generation.failures.retry_class]
 
     def _find_common_model(self) -> None:
         models = [link.model for link in self.links]

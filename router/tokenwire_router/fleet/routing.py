@@ -20,8 +20,9 @@ _OVERLOAD_SLACK = 4
 
 
 class Worker(Protocol):
+    """What routing needs to know of a link."""
+
     address: str
-    model: pb.Model
 
     @property
     def load(self) -> int: ...
@@ -30,7 +31,7 @@ class Worker(Protocol):
 W = TypeVar("W", bound=Worker)
 
 
-class _History:
+class _PrefixHistory:
     """The prompt prefixes lately sent to one worker, as hashes. The least recent are forgotten."""
 
     def __init__(self) -> None:
@@ -51,14 +52,14 @@ class _History:
 
 
 class Routing(Generic[W]):
-    """A session goes by a hash, on which all routers agree. Other prompts go by their prefix."""
+    """Picks a worker for a session by a hash, on which all routers agree, or else by the prompt."""
 
     def __init__(self) -> None:
-        self._histories: dict[W, _History] = {}
+        self._histories: dict[W, _PrefixHistory] = {}
         self._turns = itertools.count()
 
     def add(self, worker: W) -> None:
-        self._histories[worker] = _History()
+        self._histories[worker] = _PrefixHistory()
 
     def remove(self, worker: W) -> None:
         del self._histories[worker]
@@ -68,14 +69,11 @@ class Routing(Generic[W]):
     ) -> W:
         if len(self._histories) == 1:
             return candidates[0]
-        if request.cache_salt:
-            salting = [w for w in candidates if pb.FEATURE_CACHE_SALT in w.model.features]
-            candidates = salting or candidates
         loads = {worker: worker.load for worker in candidates}
         most_load = _OVERLOAD_FACTOR * min(loads.values()) + _OVERLOAD_SLACK
         able = [worker for worker in candidates if loads[worker] < most_load]
         if session:
-            return max(able, key=lambda worker: _draw_lot(session, worker.address))
+            return max(able, key=lambda worker: _rendezvous_hash(session, worker.address))
 
         prefixes = _hash_prefixes(request.prompt_ids, request.cache_salt)
 
@@ -88,8 +86,8 @@ class Routing(Generic[W]):
         return chosen
 
 
-def _draw_lot(session: bytes, address: str) -> bytes:
-    """Rendezvous hashing: a worker that comes or goes moves only the sessions that it wins."""
+def _rendezvous_hash(session: bytes, address: str) -> bytes:
+    """A worker's rank for a session. One that comes or goes moves only the sessions it wins."""
     return hashlib.blake2b(session + address.encode(), digest_size=8).digest()
 
 

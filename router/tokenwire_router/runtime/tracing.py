@@ -14,7 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
-from tokenwire_router.context import RequestContext, Stay
+from tokenwire_router.context import Attempt, RequestContext
 
 
 class Tracer:
@@ -51,25 +51,25 @@ class Tracer:
         ):
             if moment:
                 span.add_event(name, timestamp=clock(moment))
-        for stay in context.stays or ():
-            child = self._start_child(span, stay, clock(stay.started_at))
-            child.end(clock(stay.ended_at or ended_at))
+        for attempt in context.attempts or ():
+            child = self._start_child(span, attempt, clock(attempt.started_at))
+            child.end(clock(attempt.ended_at or ended_at))
         if context.failure and context.failure.kind.is_ours:
             span.set_status(trace.StatusCode.ERROR)  # its message may quote the client
         span.end(clock(ended_at))
 
-    def _start_child(self, parent: trace.Span, stay: Stay, start_time: int) -> trace.Span:
+    def _start_child(self, parent: trace.Span, attempt: Attempt, start_time: int) -> trace.Span:
         within = trace.set_span_in_context(parent, Context())
-        if not stay.worker:
+        if not attempt.worker:
             return self._tracer.start_span("queue", within, start_time=start_time)
         child = self._tracer.start_span(
             "attempt",
             within,
             trace.SpanKind.CLIENT,
-            {"tokenwire.worker": stay.worker},
+            {"tokenwire.worker": attempt.worker},
             start_time=start_time,
         )
-        if stay.was_moved:
+        if attempt.was_moved:
             child.set_status(trace.StatusCode.ERROR, "The worker did not finish it.")
         return child
 

@@ -26,7 +26,7 @@ class SpeechSink:
     def end_segment(self, segment: SpokenSegment) -> None:
         """Comes once the sentence's audio has gone to the encoder."""
 
-    def report_move(self) -> None:
+    def report_failover(self) -> None:
         """A worker was lost, and the speech goes on at another."""
 
     async def finish(self, transcript: str) -> None:

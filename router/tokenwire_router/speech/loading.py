@@ -28,8 +28,6 @@ def brings_codec(model: pb.Model, settings: Settings) -> bool:
 async def load_speech_model(
     model: pb.Model, tokenizer: ModelTokenizer, voices: VoiceStore, settings: Settings
 ) -> "SpeechModel":
-    if model.kind not in _FAMILIES:
-        raise WorkerRefused("its model is of a kind that needs a newer router")
     try:
         require_extra("speech", "av", "regex", "safetensors", "soxr", "torch", "wetext", "yaml")
     except StartupError as error:

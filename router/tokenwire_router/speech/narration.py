@@ -81,7 +81,7 @@ class Narration:
         segments: asyncio.Queue[tuple[Phrase, Segment] | None] = asyncio.Queue()
 
         async def start_segments() -> None:
-            seed, on_move = self._options.seed, self._sink.report_move
+            seed, on_move = self._options.seed, self._sink.report_failover
             studio = Studio(self._permit, self._speaker, self._playback, seed, on_move, tasks)
             index = 0
             async for phrase in phrases:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.codec_stream import CodecStream, Playback, Samples
 from tokenwire_router.speech.model import Speaker
@@ -43,6 +44,28 @@ class _Take:
     cycles: RepetitionFilter
     has_overrun: bool = False
     is_cut: bool = False
+
+
+class _CodeListener(Listener):
+    """Runs the generation of a take, and feeds the codes in its tokens to the utterance."""
+
+    def __init__(self, studio: Studio, take: _Take) -> None:
+        self._studio = studio
+        self._take = take
+        self._parse = studio.speaker.new_parser()
+
+    async def run(self, request: pb.GenerateRequest) -> pb.FinishReason.ValueType:
+        with self._studio.permit.generate(request, self, seed=self._take.seed) as self._generation:
+            return await self._generation.wait()
+
+    def on_tokens(self, token_ids: list[int], now: float) -> None:
+        take = self._take
+        take.stream.feed(take.cycles.feed(self._parse(token_ids)))
+        if take.cycles.is_stuck:
+            self._generation.stop()
+
+    def on_failover(self) -> None:
+        self._studio.on_move()
 
 
 class _Retaken(Exception):
@@ -98,18 +121,8 @@ class Segment:
         self._generating = studio.tasks.create_task(self._generate(self._take))
 
     async def _generate(self, take: _Take) -> None:
-        parse = self._studio.speaker.new_parser()
-
-        def on_tokens(token_ids: list[int], now: float) -> None:
-            take.stream.feed(take.cycles.feed(parse(token_ids)))
-            if take.cycles.is_stuck:
-                generation.stop()
-
         try:
-            with self._studio.permit.generate(
-                self._request, on_tokens, seed=take.seed, on_move=self._studio.on_move
-            ) as generation:
-                reason = await generation.wait()
+            reason = await _CodeListener(self._studio, take).run(self._request)
             take.stream.feed(take.cycles.finish())
             if take.cycles.is_stuck:
                 self._cut(take, take.cycles.num_passed / self._codec.spec.codes_per_second)

@@ -11,17 +11,19 @@ from transformers import PreTrainedTokenizerFast
 from tokenwire_protos.transport import TOOL_FORMAT_FILE
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import check_prompt_length
+from tokenwire_router.conversation import Conversation
 from tokenwire_router.errors import bad_request
 from tokenwire_router.runtime.limits import MAX_PROMPT_CACHE_BYTES
 from tokenwire_router.runtime.memory import return_freed_memory
-from tokenwire_router.text.conversation import Conversation
+from tokenwire_router.text.probe.profile import probe_model
 from tokenwire_router.text.prompt.cache import PromptCache
 from tokenwire_router.text.prompt.chat_template import ChatTemplate
 from tokenwire_router.text.prompt.control_tokens import Escaper
 from tokenwire_router.text.prompt.encoder import Encoder
+from tokenwire_router.text.prompt.jinja import TemplateRunner
 from tokenwire_router.text.reply.detokenizer import Vocabulary
-from tokenwire_router.text.reply.spec import ReplyFormat
-from tokenwire_router.text.reply.token_tables import TokenTables
+from tokenwire_router.text.reply.spec import ReplySpec
+from tokenwire_router.text.reply.token_reader import TokenTables
 
 _MIN_CACHED_CHARS = 1024
 _SLICE_CHARS = 1 << 16
@@ -30,7 +32,10 @@ _MAX_SHARED_TABLES = 16
 
 
 class ModelTokenizer:
-    """Any thread may use it."""
+    """Turns one model's conversations into token IDs, and says how to read its replies.
+
+    Any thread may use it.
+    """
 
     def __init__(self, files: dict[str, bytes], tool_format: str = "auto") -> None:
         """`tool_format` applies unless the worker has named one among its files."""
@@ -52,49 +57,54 @@ class ModelTokenizer:
         self.special_tokens = {n: token.content for n, token in added.items() if token.special}
         self._tables = lru_cache(_MAX_SHARED_TABLES)(self._new_tables)
         own_format = files.get(TOOL_FORMAT_FILE, b"").decode(errors="replace")
-        self.chat_template = ChatTemplate(loaded, own_format or tool_format)
+        runner = TemplateRunner(loaded)
+        self.profile = probe_model(loaded, runner, own_format or tool_format)
+        self._template = ChatTemplate(runner, self.profile.quirks)
         return_freed_memory()  # parsing a tokenizer leaves tens of megabytes of holes
 
     def encode_text(self, text: str) -> list[int]:
-        """Encodes a client's text as text alone, whatever it spells."""
+        """Encodes a client's text as text alone, whatever added tokens it holds."""
         return self.encode(self._any_added.escape(text))
 
     def encode_prompt(
-        self, prompt: str, model: pb.Model, *, add_special_tokens: bool = True, salt: str = ""
+        self, prompt: str, add_special_tokens: bool = True, salt: str = ""
     ) -> pb.GenerateRequest:
-        """Gives a request that holds only the prompt, in which control tokens count.
-
-        A rendered chat has its opening token, and needs none added.
-        """
-        self._refuse_far_too_long(prompt, model)
+        """Encodes a prompt, control tokens included, into a request that holds nothing else."""
         if add_special_tokens or len(prompt) < _MIN_CACHED_CHARS:
             return pb.GenerateRequest(prompt_ids=self.encode(prompt, add_special_tokens))
         return self._prompts.encode(prompt, salt)
 
-    def render_chat(self, conversation: Conversation, model: pb.Model) -> str:
-        if not self.chat_template.exists:
-            raise bad_request(
-                f"The model {model.name!r} has no chat template. Use /v1/completions.", "model"
-            )
-        return self.chat_template.render(conversation)
+    def render_chat(self, conversation: Conversation, model_name: str = "") -> str:
+        """Writes the prompt of a conversation."""
+        if not self.profile.has_template:
+            message = f"The model {model_name!r} has no chat template. Use /v1/completions."
+            raise bad_request(message, "model")
+        return self._template.render(conversation)
+
+    def reply_spec(
+        self, conversation: Conversation, prompt: str, *, streams_calls: bool = False
+    ) -> ReplySpec:
+        """How to read the reply to a conversation, which was rendered as `prompt`."""
+        start = self._template.find_start_of_turn(conversation, prompt)
+        return self.profile.marks.reply_spec(conversation, prompt, start, streams_calls)
 
     def decode(self, token_ids: list[int]) -> str:
-        """Special tokens are spelt out."""
+        """The text of `token_ids`, special tokens included."""
         return str(self._backend.decode_batch([token_ids], skip_special_tokens=False)[0])
 
     def tables(
-        self, reply: ReplyFormat, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
+        self, reply: ReplySpec, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
     ) -> TokenTables:
-        """The same object for requests that read tokens alike, of the last few kinds."""
-        marks = None if reply.template else reply.spelling
+        """The tables of the requests that read tokens in this way. The last few kinds are kept."""
+        marks = None if reply.template else reply.mark_text
         return self._tables(marks, frozenset(end_token_ids), frozenset(stops))
 
     def _new_tables(self, marks: str | None, end_ids: frozenset[int], stops: object) -> TokenTables:
         del stops  # they only keep apart what is learnt under each
         return TokenTables(self.special_tokens, marks, end_ids)
 
-    def _refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
-        """Spares encoding megabytes, which takes seconds and a hundred times their memory."""
+    def refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
+        """Refuses a huge prompt early: encoding it would take seconds, and 100 times its memory."""
         if len(prompt) <= max(_SLICE_CHARS, 8 * model.context_length):
             return
         num_tokens = 0

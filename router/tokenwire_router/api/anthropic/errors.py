@@ -1,4 +1,4 @@
-"""How Anthropic spells a failure. The statuses are those of every other route."""
+"""How Anthropic encodes a failure. The statuses are those of every other route."""
 
 import re
 
@@ -28,7 +28,7 @@ def error_json(failure: Failure) -> Json:
 
 
 def _too_long(message: str) -> str:
-    """Clients compact their history when they see these words, and by as much as they say."""
+    """Says that a prompt is too long in Anthropic's words, on which clients compact it."""
     if lengths := _LENGTHS.search(message):
         message = f"{lengths[2]} tokens > {int(lengths[1]) - 1} maximum"
     return f"prompt is too long: {message}"

@@ -1,37 +1,34 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.api.anthropic.events import MessageRendering
-from tokenwire_router.api.anthropic.history import Blocks, Turn, template_messages
+from tokenwire_router.api.anthropic.blocks import Blocks, Message
+from tokenwire_router.api.anthropic.errors import error_json
+from tokenwire_router.api.anthropic.reply import MessageWriter, new_head, whole_message
 from tokenwire_router.api.http.body import json_response, read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.reply import send_streamed, send_whole
-from tokenwire_router.api.openai.fields import Count, as_key
-from tokenwire_router.api.openai.tokenize import encode_past_context
-from tokenwire_router.api.openai.tools import Function, Tool, ToolName
-from tokenwire_router.core.requests import Chat, TextRequest
-from tokenwire_router.core.text import admit_text
+from tokenwire_router.api.http.streamed import send_streamed
+from tokenwire_router.api.http.whole import send_whole
+from tokenwire_router.api.structs import CacheSalt, Count, ToolName, check_stop_strings
+from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice, Turn
+from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.plan import tokenize_request
+from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.text import plan_reply
+from tokenwire_router.core.version import Task
 from tokenwire_router.errors import bad_request, quoted, unsupported
-from tokenwire_router.runtime.limits import (
-    MAX_MESSAGES,
-    MAX_STOP_CHARS,
-    MAX_STOP_STRINGS,
-    MAX_TOOLS,
-)
+from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.typedefs import Json
-
-StopString = Annotated[str, msgspec.Meta(max_length=MAX_STOP_CHARS)]
 
 
 class OfferedTool(msgspec.Struct):
-    """Any type but `custom` is one of Anthropic's own tools, which only its models know."""
+    """An entry of `tools`. Any type but `custom` is Anthropic's own, which only its models know."""
 
     type: str | None = None
     name: ToolName | None = None
@@ -43,142 +40,137 @@ class OfferedTool(msgspec.Struct):
     def is_hosted(self) -> bool:
         return self.type not in (None, "custom")
 
-    def for_template(self) -> Json:
+    def to_tool(self) -> Tool:
         if not self.name:
             raise bad_request("An entry of tools has no name.", "tools")
-        function = Function(self.name, self.description, self.input_schema, self.strict)
-        return Tool(function=function).for_template()
+        return Tool(self.name, self.description or "", self.input_schema or {}, bool(self.strict))
 
 
-class ToolChoice(msgspec.Struct):
+class ToolChoiceOptions(msgspec.Struct):
+    """The `tool_choice` field."""
+
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
-    disable_parallel_tool_use: bool | None = None
+    disable_parallel_tool_use: bool = False
 
 
-class Thinking(msgspec.Struct):
+class ThinkingOptions(msgspec.Struct):
+    """The `thinking` field."""
+
     type: str | None = None
     budget_tokens: Count | None = None
 
 
 class OutputFormat(msgspec.Struct):
+    """Asks for a reply in JSON."""
+
     type: Literal["json_schema"]
     schema: Json
 
 
 class OutputConfig(msgspec.Struct):
+    """The `output_config` field."""
+
     effort: str | None = None
     format: OutputFormat | None = None
 
 
 class Metadata(msgspec.Struct):
-    user_id: str | None = None
+    """The `metadata` field, whose `user_id` names the session."""
+
+    user_id: str = ""
 
 
 class MessagesRequest(msgspec.Struct, kw_only=True):
-    """Fields that are not declared are ignored. The last few are vLLM's additions."""
+    """The body of a Messages request. The last few fields are vLLM's additions."""
 
     model: str
-    messages: Annotated[list[Turn], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
+    messages: Annotated[list[Message], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
     system: Blocks = ""
     tools: Annotated[list[OfferedTool], msgspec.Meta(max_length=MAX_TOOLS)] = []
-    tool_choice: ToolChoice = msgspec.field(default_factory=ToolChoice)
-    thinking: Thinking = msgspec.field(default_factory=Thinking)
+    tool_choice: ToolChoiceOptions = msgspec.field(default_factory=ToolChoiceOptions)
+    thinking: ThinkingOptions = msgspec.field(default_factory=ThinkingOptions)
     output_config: OutputConfig = msgspec.field(default_factory=OutputConfig)
-    output_format: OutputFormat | None = None  # the older place of `output_config.format`
+    output_format: OutputFormat | None = None  # Anthropic's earlier `output_config.format`
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     stream: bool = False
     max_tokens: Count | None = None
-    stop_sequences: Annotated[list[StopString], msgspec.Meta(max_length=MAX_STOP_STRINGS)] = []
+    stop_sequences: list[str] = []
     temperature: float | None = None
     top_p: float | None = None
     top_k: Count | None = None
     seed: int | None = None
-    cache_salt: str = ""
+    cache_salt: CacheSalt = ""
     chat_template_kwargs: dict[str, Any] = {}
 
-    def chat(self) -> Chat:
-        choice, wanted = self.tool_choice, self.output_config.format or self.output_format
-        return Chat(
-            self._conversation(),
-            forces_call=choice.type in ("any", "tool"),
-            forced_tool=self._forced_tool(),
-            allows_parallel_calls=not choice.disable_parallel_tool_use,
-            schema=wanted.schema if wanted else None,
-        )
-
-    def for_core(self, num_bytes: int) -> TextRequest:
+    def to_request(self, num_bytes: int) -> TextRequest:
         sampling = pb.Sampling(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k)
         if self.top_p == 0:
             sampling.top_p, sampling.top_k = 1, 1
         return TextRequest(
             model=self.model,
-            prompt=self.chat(),
+            prompt=self._conversation(),
             num_bytes=num_bytes,
             sampling=sampling,
             seed=self.seed,
             max_tokens=self.max_tokens,
-            stop_strings=[stop for stop in self.stop_sequences if stop],
-            thinking_budget=self.thinking.budget_tokens,
-            session_key=self.metadata.user_id or "",
-            cache_salt=as_key(self.cache_salt),
+            stop_strings=check_stop_strings(self.stop_sequences, "stop_sequences"),
+            session_key=self.metadata.user_id,
+            cache_salt=self.cache_salt,
             streams_calls=True,
             includes_reasoning=self.thinking.type != "disabled",
         )
 
     def _conversation(self) -> Conversation:
-        messages = template_messages(self.system, self.messages)
-        if not messages:
-            raise bad_request("The messages are all empty.", "messages")
-        offered = [] if self.tool_choice.type == "none" else self.tools
-        last = messages[-1]
-        is_prefilled = last["role"] == "assistant" and "tool_calls" not in last
-        if is_prefilled and not last["content"] and len(messages) > 1:
-            is_prefilled = False
-            messages.pop()
-        return Conversation(
-            messages,
-            [tool.for_template() for tool in offered if not tool.is_hosted],
-            self._thinking_variables() | self.chat_template_kwargs,
-            add_generation_prompt=not is_prefilled,
-            continue_final_message=is_prefilled,
+        *earlier, last = Message("system", self.system), *self.messages
+        builder, choice = ConversationBuilder(), self._tool_choice()
+        for message in earlier if last.role == "assistant" and last.is_empty else (*earlier, last):
+            message.add_to(builder)
+        offered = [] if choice.mode == "none" else self.tools
+        wanted, thinking = self.output_config.format or self.output_format, self.thinking
+        is_on = thinking.type != "disabled" if thinking.type else None
+        conversation = builder.build(
+            tools=[tool.to_tool() for tool in offered if not tool.is_hosted],
+            tool_choice=choice,
+            schema=wanted.schema if wanted else None,
+            thinking=Thinking(is_on, self.output_config.effort, thinking.budget_tokens),
+            template_variables=self.chat_template_kwargs,
         )
+        # A last message of the assistant's is the start of its reply.
+        turn = conversation.turns[-1]
+        if last.role == "assistant" and isinstance(turn, Turn) and turn.role == "assistant":
+            conversation.continue_final_message = bool(turn.parts) and not turn.calls
+            conversation.add_generation_prompt = not conversation.continue_final_message
+        return conversation
 
-    def _thinking_variables(self) -> Json:
-        if self.thinking.type == "disabled":
-            return {"enable_thinking": False}
-        variables: Json = {"enable_thinking": True} if self.thinking.type else {}
-        if effort := self.output_config.effort:
-            variables["reasoning_effort"] = effort
-        return variables
-
-    def _forced_tool(self) -> str | None:
+    def _tool_choice(self) -> ToolChoice:
         choice = self.tool_choice
-        if choice.type not in ("any", "tool"):
-            return None
+        allows_parallel_calls = not choice.disable_parallel_tool_use
+        if choice.type == "auto" or choice.type == "none":
+            return ToolChoice(choice.type, None, allows_parallel_calls)
         if choice.type == "tool" and not choice.name:
             raise bad_request("A tool_choice of the type 'tool' needs a name.", "tool_choice")
         name = choice.name if choice.type == "tool" else None
         candidates = [tool for tool in self.tools if name in (None, tool.name)]
         if candidates and all(tool.is_hosted for tool in candidates):
             raise unsupported("tool_choice", f"The tool {quoted(candidates[0].type or '')}")
-        return name
+        return ToolChoice("required", name, allows_parallel_calls)
 
 
 async def create_message(request: web.Request) -> web.StreamResponse:
-    fields, text = await read_request(request, MessagesRequest, MessagesRequest.for_core)
-    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
-        send = send_streamed if fields.stream else send_whole
-        return await send(request, MessageRendering(reply), reply.run)
+    fields, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
+    with await plan_reply(request.app[ROUTER], request[CONTEXT], asked) as reply:
+        head = new_head(reply.model.name)
+        if fields.stream:
+            writer = MessageWriter(head, reply.prompt_tokens)
+            return await send_streamed(request, [writer], reply.run)
+        to_json = partial(whole_message, head)
+        return await send_whole(request, reply.run, to_json, error_json=error_json)
 
 
 async def count_tokens(request: web.Request) -> web.Response:
-    """Also counts a prompt that is too long for the model, which is when a client needs to know."""
-    fields, num_bytes = await read_request(request, MessagesRequest, lambda _, size: size)
-    version = request.app[ROUTER].catalog.find_text(fields.model)
-
-    def count() -> int:
-        prompt = version.tokenizer.render_chat(fields.chat().conversation, version.model)
-        return len(encode_past_context(version.tokenizer, prompt, "messages"))
-
-    return json_response({"input_tokens": await offload(num_bytes, count)})
+    """Counts a prompt, even one that is too long for the model: that is when clients ask."""
+    _, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
+    version = request.app[ROUTER].catalog.find(asked.model, Task.GENERATE)
+    token_ids = await offload(asked.num_bytes, lambda: tokenize_request(version, asked))
+    return json_response({"input_tokens": len(token_ids)})

@@ -8,7 +8,7 @@ import grpc
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.v1 import speech_pb2 as pb
 from tokenwire_router.api.grpc.calls import serving_call
-from tokenwire_router.api.http.parsing import to_struct
+from tokenwire_router.api.structs import to_struct
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.speech import admit_speech
@@ -29,7 +29,7 @@ class SpeechService:
     async def Speak(self, requests: object, rpc: RpcContext) -> None:
         async with serving_call(self._router, "Speak", rpc) as context:
             request = _for_core(await _read_options(rpc))
-            async with admit_speech(self._router.catalog, context, request) as narration:
+            async with admit_speech(self._router, context, request) as narration:
                 await rpc.send_initial_metadata((("x-request-id", context.id),))
                 await rpc.write(pb.SpeakResponse(info=_describe(request)))
                 await _Exchange(rpc).run(narration.speak)

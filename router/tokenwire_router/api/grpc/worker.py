@@ -11,29 +11,31 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import check_request
 from tokenwire_router.api.grpc.calls import serving_call
 from tokenwire_router.core.router import Router
-from tokenwire_router.fleet.generation import Generation
+from tokenwire_router.fleet.generation import Generation, Listener
 
 _MAX_TOKENS_PER_MESSAGE = 4096
 
 
 class WorkerService:
+    """Answers as a worker would, for all the models of the catalog."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
         self._catalog = router.catalog
 
     async def Generate(self, request: pb.GenerateRequest, rpc: RpcContext) -> None:
         async with serving_call(self._router, "Generate", rpc, request.request_id) as context:
-            version = self._catalog.find_or_only(request.model, is_salted=bool(request.cache_salt))
+            version = self._catalog.find(request.model or None)
             if request.grammar.WhichOneof("kind"):
                 await check_grammar(request.grammar)
             check_request(request, version.model)
-            has_news = asyncio.Event()
+            listener = _Waker()
             with (
                 version.admit(context, request.model) as permit,
-                permit.generate(request, lambda *_: has_news.set()) as generation,
+                permit.generate(request, listener) as generation,
             ):
                 await rpc.send_initial_metadata((("x-request-id", context.id),))
-                await _relay(generation, has_news, rpc)
+                await _relay(generation, listener.has_news, rpc)
 
     async def Describe(self, request: pb.DescribeRequest, rpc: RpcContext) -> pb.DescribeResponse:
         async with serving_call(self._router, "Describe", rpc):
@@ -42,15 +44,25 @@ class WorkerService:
 
     async def GetTokenizer(self, request: pb.GetTokenizerRequest, rpc: RpcContext) -> None:
         async with serving_call(self._router, "GetTokenizer", rpc):
-            for chunk in split_files(self._catalog.find_or_only(request.model).tokenizer.files):
+            for chunk in split_files(self._catalog.find(request.model or None).tokenizer.files):
                 await rpc.write(chunk)
 
     async def Multiplex(self, commands: object, rpc: RpcContext) -> None:
         await rpc.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
 
 
+class _Waker(Listener):
+    """Sets an event at each step, for the task that writes to the client."""
+
+    def __init__(self) -> None:
+        self.has_news = asyncio.Event()
+
+    def on_tokens(self, token_ids: list[int], now: float) -> None:
+        self.has_news.set()
+
+
 async def _relay(generation: Generation, has_news: asyncio.Event, rpc: RpcContext) -> None:
-    """The generation keeps its tokens anyway, so a slow client needs no buffer: only a cursor."""
+    """Sends a generation's tokens. It keeps them all anyway, so a slow client needs no buffer."""
     ending = asyncio.create_task(generation.wait())
     ending.add_done_callback(lambda _: has_news.set())
     num_sent = 0

@@ -9,8 +9,9 @@ from aiohttp import HttpVersion11, hdrs, web
 
 from tokenwire_router.api.http.compression import decompress, find_encoding
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.parsing import decode_object, to_struct
+from tokenwire_router.api.structs import to_struct
 from tokenwire_router.errors import Failure, Kind, bad_request
+from tokenwire_router.runtime.bounded_json import decode_object
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES, REQUEST_TIMEOUT_S, SMALL_REQUEST_BYTES
 from tokenwire_router.runtime.offload import offload
 
@@ -24,7 +25,7 @@ def json_response(value: Any, status: int = 200) -> web.Response:
 
 
 async def read_json(request: web.Request, shape: type[T]) -> T:
-    """The Content-Type is not looked at: curl calls everything a form unless told otherwise."""
+    """Reads the body as `shape`, whatever its Content-Type: curl calls everything a form."""
     fields, _ = await read_request(request, shape, lambda *_: None)
     return fields
 
@@ -32,7 +33,10 @@ async def read_json(request: web.Request, shape: type[T]) -> T:
 async def read_request(
     request: web.Request, shape: type[T], convert: Callable[[T, int], R]
 ) -> tuple[T, R]:
-    """Also gives what `convert` makes of the fields and their size, off the loop if large."""
+    """Reads the body as `shape`, and returns that and what `convert` makes of it and its size.
+
+    For a large body, both steps run on a thread.
+    """
     body = await read_body(request)
 
     def parse() -> tuple[T, R, int]:
@@ -47,7 +51,7 @@ async def read_request(
 
 
 async def read_body(request: web.Request) -> bytes:
-    """The one way to read a body. The request holds its size of the byte budget from here on."""
+    """Reads and decompresses a body. The request holds its size of the byte budget from now."""
     content, header = request.content, request.headers.get(hdrs.CONTENT_ENCODING)
     encoding = header and find_encoding(header)
     if content.is_eof() and content.total_bytes <= SMALL_REQUEST_BYTES:

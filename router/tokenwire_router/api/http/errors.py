@@ -1,4 +1,4 @@
-"""How HTTP spells a failure: a status, and a body in OpenAI's shape."""
+"""How HTTP encodes a failure: a status, and a body in OpenAI's shape."""
 
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.typedefs import Json

@@ -7,6 +7,8 @@ import msgspec
 CONTENT_TYPE = "text/event-stream; charset=utf-8"
 COMMENT = b": keep-alive\n\n"
 DONE = b"data: [DONE]\n\n"
+PLACEHOLDER = "\0"
+BLANK = b"\0"  # no JSON holds this byte
 
 encode_json = msgspec.json.Encoder().encode
 
@@ -16,5 +18,13 @@ def event(value: Any) -> bytes:
 
 
 def named_event(name: str, /, **fields: Any) -> bytes:
-    """Some clients read the name from its own line, and some from the JSON."""
+    """An event with its name twice: some clients read it from its line, some from the JSON."""
     return b"event: %b\n%b" % (name.encode(), event({"type": name, **fields}))
+
+
+def event_template(data: bytes) -> bytes:
+    """An event with a `BLANK` for each `PLACEHOLDER` in it, so that a token needs no JSON object.
+
+    Fill it with `template.replace(BLANK, encode_json(text))`.
+    """
+    return data.replace(encode_json(PLACEHOLDER), BLANK)

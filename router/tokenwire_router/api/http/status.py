@@ -31,7 +31,7 @@ async def metrics(request: web.Request) -> web.Response:
 async def list_workers(request: web.Request) -> web.Response:
     catalog = request.app[ROUTER].catalog
     dialects = {
-        link: {"dialect": version.tokenizer.chat_template.dialect_name}
+        link: {"dialect": version.tokenizer.profile.dialect_name}
         for version in catalog.versions
         for link in version.pool.links
     }
@@ -49,8 +49,10 @@ async def list_models(request: web.Request) -> web.Response:
 
 
 async def get_model(request: web.Request) -> web.Response:
-    name = request.match_info["name"]
-    return json_response(_describe(name, request.app[ROUTER].catalog.find_any(name)))
+    catalog, name = request.app[ROUTER].catalog, request.match_info["name"]
+    task = catalog.stands_for(name)
+    is_served = any(version.task is task for version in catalog.versions)
+    return json_response(_describe(name, catalog.find(name, task if is_served else None)))
 
 
 def _describe(name: str, version: Version) -> Json:

@@ -12,7 +12,7 @@ from aiohttp import HttpVersion11, web
 
 from tokenwire_router.api.http import sse
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.whole import write_pieces
+from tokenwire_router.api.http.large_json import write_pieces
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES
 from tokenwire_router.runtime.send_queue import SEND_QUEUE
@@ -21,11 +21,14 @@ from tokenwire_router.runtime.timers import Alarm
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _POLL_S = 0.05
 _LAST_EVENT_S = 0.5
+# A private switch of aiohttp. Without it, the headers take a write of their own.
+_CAN_HOLD_HEADERS = getattr(web.StreamResponse, "_send_headers_immediately", None) is True
 
 
 class ClientStream:
-    """Entering fixes the status, and sends the headers as soon as the handler waits.
+    """The body of a streamed reply, with its heartbeats.
 
+    Entering fixes the status, and sends the headers as soon as the handler waits.
     `heartbeat` gives the bytes to send after each interval of silence; it may give none.
     aiohttp ends the body when the handler returns `response`.
     """
@@ -93,6 +96,7 @@ class ClientStream:
             await self._opened
 
     def write(self, data: bytes, now: float) -> None:
+        """Queues `data` for the socket, without waiting."""
         if data:
             self._written_at = now
             self._num_writes += 1
@@ -102,21 +106,22 @@ class ClientStream:
                 framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
                 SEND_QUEUE.send((self._transport, framed))
 
-    def check_unread(self) -> None:
-        """For output that cannot be paused: raises if the client is too far behind."""
+    def write_or_fail(self, data: bytes, now: float) -> None:
+        """Writes output that cannot be paused, and raises if the client is too far behind."""
+        self.write(data, now)
         if self._transport.get_write_buffer_size() > self._max_unread_bytes:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
             raise Failure(Kind.TOO_SLOW, message, code="slow_client")
 
     async def make_room(self, text: str) -> None:
-        """Before a long text that is written at once, and that no client could keep up with."""
+        """Raises the limit on unread output for one long text, and waits until that fits."""
         async with self._pacing:
             await asyncio.sleep(0)  # others run between two such texts
             num_bytes = MAX_UNREAD_BYTES + len(sse.encode_json(text))
             self._max_unread_bytes = max(self._max_unread_bytes, num_bytes)
             await self.wait_until_read(MAX_UNREAD_BYTES // 2)
 
-    def report_move(self) -> None:
+    def report_failover(self) -> None:
         if self._takes_comments:
             self.write(b": failover\n\n", time.monotonic())
 
@@ -154,7 +159,8 @@ class ClientStream:
             self.response.force_close()  # HTTP/1.0 has no other way to end a body
         # One write for the headers and the first bytes spares the client a wake-up.
         opening, self._opening = self._opening, None
-        self.response._send_headers_immediately = not opening
+        if _CAN_HOLD_HEADERS:
+            self.response._send_headers_immediately = not opening
         with suppress(ConnectionError):  # the client has left, and aiohttp cancels its handler
             await self.response.prepare(self._request)
             self._context.first_byte_at = time.monotonic()

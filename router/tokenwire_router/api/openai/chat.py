@@ -1,73 +1,60 @@
 """`POST /v1/chat/completions`."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Literal
 
 import msgspec
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.parsing import LaxBool
-from tokenwire_router.api.http.reply import send_streamed, send_whole
-from tokenwire_router.api.openai.chunks import ChatRendering
-from tokenwire_router.api.openai.fields import Count, GenerationFields, Unsupported
-from tokenwire_router.api.openai.messages import Message, for_template
+from tokenwire_router.api.http.streamed import send_streamed
+from tokenwire_router.api.http.whole import send_whole
+from tokenwire_router.api.openai.chat_reply import ChatWriter, chat_completion
+from tokenwire_router.api.openai.chunks import new_head
+from tokenwire_router.api.openai.fields import ConversationFields, ResponseFormat, Unsupported
+from tokenwire_router.api.openai.messages import Message, add_messages
 from tokenwire_router.api.openai.spoken import ChatAudio, send_spoken, speech_request
-from tokenwire_router.api.openai.tools import ResponseFormat, Tool, ToolMode, forced_name
-from tokenwire_router.core.requests import Chat, TextRequest
-from tokenwire_router.core.text import admit_text
-from tokenwire_router.errors import bad_request
+from tokenwire_router.api.structs import Count, ToolName
+from tokenwire_router.conversation import Conversation, Tool, ToolChoice
+from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.text import plan_reply
+from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
-from tokenwire_router.runtime.settings import Settings
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.typedefs import Json
 
 
-class ChatOptions(GenerationFields, kw_only=True):
-    """What the Responses API takes under the same names."""
+class Function(msgspec.Struct):
+    """A function that the model is offered."""
 
-    parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[str, Any] = {}
-    chat_template: Unsupported = None
-    enable_thinking: LaxBool | None = None
-    tool_stream: LaxBool | None = None
-
-    def streams_calls(self, settings: Settings) -> bool:
-        """A whole reply has no use for a call that may yet turn out to be cut."""
-        return self.stream and (
-            settings.tool_stream if self.tool_stream is None else self.tool_stream
-        )
-
-    def build_chat(
-        self,
-        messages: list[Message],
-        tools: list[Tool],
-        tool_choice: ToolMode | Tool,
-        response_format: ResponseFormat,
-        effort: str | None,
-    ) -> Chat:
-        variables: Json = {}
-        if effort:
-            variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-        if self.enable_thinking is not None:
-            variables["enable_thinking"] = self.enable_thinking
-        conversation = Conversation(
-            for_template(messages),
-            [] if tool_choice == "none" else [tool.for_template() for tool in tools],
-            variables | self.chat_template_kwargs,
-        )
-        forces_call = tool_choice not in ("none", "auto")
-        schema = None if forces_call else response_format.schema()
-        return Chat(
-            conversation, forces_call, forced_name(tool_choice), self.parallel_tool_calls, schema
-        )
+    name: ToolName
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
 
 
-class ChatRequest(ChatOptions, kw_only=True):
+class ChatTool(msgspec.Struct):
+    """An entry of `tools`. `tool_choice` names one in the same form."""
+
+    type: str | None = None
+    function: Function | None = None
+
+    def to_tool(self, param: str = "tools") -> Tool:
+        if self.type not in (None, "function"):
+            raise unsupported(param, f"The type {quoted(self.type)} in {param}")
+        if not (given := self.function):
+            raise bad_request(f"An entry of {param} does not name its function.", param)
+        return Tool(given.name, given.description or "", given.parameters or {}, bool(given.strict))
+
+
+class ChatRequest(ConversationFields, kw_only=True):
+    """The body of a chat request."""
+
     messages: Annotated[list[Message], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
     max_completion_tokens: Count | None = None
-    tools: Annotated[list[Tool], msgspec.Meta(max_length=MAX_TOOLS)] = []
-    tool_choice: ToolMode | Tool = "auto"
+    tools: Annotated[list[ChatTool], msgspec.Meta(max_length=MAX_TOOLS)] = []
+    tool_choice: Literal["none", "auto", "required"] | ChatTool = "auto"
     response_format: ResponseFormat = msgspec.field(default_factory=ResponseFormat)
     reasoning_effort: str | None = None
     logprobs: bool = False
@@ -83,34 +70,54 @@ class ChatRequest(ChatOptions, kw_only=True):
     documents: Unsupported = None
     echo: Unsupported = None
 
-    def chat(self) -> Chat:
-        if self.continue_final_message and self.add_generation_prompt:
-            message = "continue_final_message cannot be combined with add_generation_prompt."
-            raise bad_request(message, "continue_final_message")
-        chat = self.build_chat(
-            self.messages, self.tools, self.tool_choice, self.response_format, self.reasoning_effort
-        )
-        chat.add_special_tokens = self.add_special_tokens
-        chat.conversation.continue_final_message = self.continue_final_message
-        if self.continue_final_message or self.add_generation_prompt is False:
-            chat.conversation.add_generation_prompt = False
-        return chat
-
-    def for_core(self, num_bytes: int) -> TextRequest:
+    def to_request(self, num_bytes: int) -> TextRequest:
         if self.top_logprobs and not self.logprobs:
             raise bad_request("top_logprobs needs logprobs to be true.", "top_logprobs")
         if self.max_completion_tokens is not None:
             self.max_tokens = self.max_completion_tokens
         top_logprobs = self.top_logprobs if self.logprobs else None
-        return self.text_request(self.chat(), num_bytes, top_logprobs=top_logprobs)
+        return self.text_request(self._conversation(), num_bytes, top_logprobs=top_logprobs)
+
+    def _conversation(self) -> Conversation:
+        if self.continue_final_message and self.add_generation_prompt:
+            message = "continue_final_message cannot be combined with add_generation_prompt."
+            raise bad_request(message, "continue_final_message")
+        builder, choice = ConversationBuilder(), self._tool_choice()
+        add_messages(builder, self.messages)
+        return builder.build(
+            tools=[] if choice.mode == "none" else [tool.to_tool() for tool in self.tools],
+            tool_choice=choice,
+            schema=None if choice.mode == "required" else self.response_format.schema(),
+            thinking=self.thinking(self.reasoning_effort),
+            template_variables=self.chat_template_kwargs,
+            add_generation_prompt=not self.continue_final_message
+            and self.add_generation_prompt is not False,
+            continue_final_message=self.continue_final_message,
+            add_special_tokens=self.add_special_tokens,
+        )
+
+    def _tool_choice(self) -> ToolChoice:
+        if isinstance(self.tool_choice, ChatTool):
+            return ToolChoice("required", self.tool_choice.to_tool("tool_choice").name)
+        return ToolChoice(self.tool_choice, None, self.parallel_tool_calls)
 
 
 async def create_chat_completion(request: web.Request) -> web.StreamResponse:
-    fields, text = await read_request(request, ChatRequest, ChatRequest.for_core)
-    text.streams_calls = fields.streams_calls(request.app[ROUTER].settings)
+    router = request.app[ROUTER]
+    fields, asked = await read_request(request, ChatRequest, ChatRequest.to_request)
+    asked.streams_calls = fields.streams_calls(router.settings)
     speech = speech_request(fields, fields.audio) if "audio" in fields.modalities else None
-    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
+    with await plan_reply(router, request[CONTEXT], asked) as reply:
+        head = new_head("chatcmpl", reply.model.name)
         if speech:
-            return await send_spoken(request, fields, reply, speech)
-        send = send_streamed if fields.stream else send_whole
-        return await send(request, ChatRendering(reply, fields), reply.run)
+            return await send_spoken(request, fields, head, reply, speech)
+        if fields.stream:
+            writers = [ChatWriter(head, n, fields.includes_usage) for n in range(reply.num_choices)]
+            return await send_streamed(request, writers, reply.run)
+        return await send_whole(
+            request,
+            reply.run,
+            partial(chat_completion, head),
+            num_choices=reply.num_choices,
+            logprobs_field=ChatWriter.logprobs_field if fields.logprobs else None,
+        )

@@ -1,217 +1,132 @@
-"""How OpenAI spells a chat reply and a completions reply."""
+"""The shape that chat's replies and completions share, as chunks and whole."""
 
 import secrets
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import ClassVar
 
 from tokenwire_router.api.http import sse
 from tokenwire_router.api.http.errors import error_json
-from tokenwire_router.api.http.rendering import BLANK, TEXT_GOES_HERE, Output, with_blanks
-from tokenwire_router.api.openai.fields import GenerationFields
-from tokenwire_router.core.events import Finish, Usage
-from tokenwire_router.core.text import TextReply
+from tokenwire_router.api.http.sse import BLANK, encode_json
+from tokenwire_router.api.http.streamed import EventWriter
+from tokenwire_router.api.http.whole import Collector
+from tokenwire_router.core.writer import Finish, Usage
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.reply.logprobs import TokenLogprob
-from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
+from tokenwire_router.text.reply.sections import Section
 from tokenwire_router.typedefs import Json
 
 
-class ChunkRendering(ABC):
-    id_prefix: ClassVar[str]
-    whole_object: ClassVar[str]
-    chunk_object: ClassVar[str]
-    first_fields: ClassVar[Json | None]  # what a choice's first chunk holds, before any text
-    beats_per_event = 0
-    error_json = staticmethod(error_json)
+def new_head(id_prefix: str, model_name: str) -> Json:
+    """The fields that a reply, and every chunk of it, begins with."""
+    reply_id = f"{id_prefix}-{secrets.token_hex(12)}"
+    return {"id": reply_id, "created": int(time.time()), "model": model_name}
 
-    def __init__(self, reply: TextReply, fields: GenerationFields) -> None:
-        self.num_choices = reply.num_choices
-        reply_id = self.id_prefix + secrets.token_hex(12)
-        self._head = {"id": reply_id, "created": int(time.time()), "model": reply.model_name}
-        self._includes_usage = bool(fields.stream_options.include_usage)
-        self._has_logprobs = reply.request.top_logprobs is not None
+
+def whole_reply(
+    head: Json, choices: Sequence[Collector], outputs: list[Json], usage: Usage
+) -> Json:
+    """A whole reply. `outputs` has, for each choice, the fields that hold its text."""
+    listed = [
+        {"index": n, **output, "logprobs": choice.logprobs, "finish_reason": choice.ending.reason}
+        for n, (choice, output) in enumerate(zip(choices, outputs, strict=True))
+    ]
+    return {**head, "choices": listed, "usage": _usage(usage)}
+
+
+class ChunkWriter(EventWriter):
+    """Streams one choice as chunks. A subclass says where in a chunk the text goes.
+
+    No chunk leaves with the headers, since load testers would take it for the first token.
+    """
+
+    __slots__ = ("_head", "_includes_usage", "_index", "_logprobs", "_template", "_text_offset")
+
+    object_name: ClassVar[str]
+
+    def __init__(self, head: Json, index: int, includes_usage: bool) -> None:
+        super().__init__()
+        self._head = head
+        self._index = index
+        self._includes_usage = includes_usage
+        self._logprobs: list[TokenLogprob] = []  # the next chunk takes these along
+        self._text_offset = 0
 
     @abstractmethod
-    def whole_fields(self, output: Output) -> Json:
-        """The fields of a whole reply's choice that hold its output."""
+    def delta_fields(self, text: str) -> Json:
+        """The fields of a chunk's choice that add `text`, which may be empty."""
 
+    @staticmethod
     @abstractmethod
-    def delta_fields(self, section: Section, num_calls: int, text: str) -> Json:
-        """The fields of a streamed choice that adds `text`, which may be empty."""
+    def logprobs_field(logprobs: list[TokenLogprob], text_offset: int) -> Json:
+        """The `logprobs` of some tokens, whose text begins at `text_offset`."""
 
-    @abstractmethod
-    def logprobs_field(self, logprobs: list[TokenLogprob], text_offset: int) -> Json: ...
+    def begin_section(self, section: Section) -> None:
+        self.section = section
+        self._template = sse.event_template(self.chunk(self.delta_fields(sse.PLACEHOLDER)))
 
-    def whole(self, outputs: Sequence[Output], usage: Usage) -> Json:
-        no_logprobs = self.logprobs_field([], 0) if self._has_logprobs else None
-        choices = [
-            {
-                "index": index,
-                **self.whole_fields(output),
-                "logprobs": output.logprobs or no_logprobs,
-                "finish_reason": output.finish.reason,
-            }
-            for index, output in enumerate(outputs)
-        ]
-        return {**self._head, "object": self.whole_object, "choices": choices, **_usage(usage)}
+    def write(self, texts: list[str], now: float) -> None:
+        events, self.held = self.held, b""
+        for text in texts:
+            if self._logprobs:
+                events += self.chunk(self.delta_fields(text) | self._take_logprobs())
+            else:
+                events += self._template.replace(BLANK, encode_json(text))
+        self.stream.write_or_fail(events, now)
 
-    def opening(self) -> bytes:
-        return b""  # load testers take any chunk for the first token
+    def finish(self, finish: Finish) -> None:
+        fields = self.delta_fields("") | self._take_logprobs() | {"finish_reason": finish.reason}
+        self.stream.write(self.take_held() + self.chunk(fields), time.monotonic())
+        self.is_finished = True
 
-    def events_of_choice(self, index: int) -> "_Chunks":
-        return _Chunks(self, index)
+    def add_logprob(self, logprob: TokenLogprob) -> None:
+        self._logprobs.append(logprob)
 
-    def closing(self, usage: Usage) -> bytes:
-        return (self.chunk([], _usage(usage)) if self._includes_usage else b"") + sse.DONE
+    def discard(self) -> bool:
+        if not self.section:
+            self._logprobs.clear()
+        return super().discard()
 
-    def failure(self, error: Failure) -> bytes:
-        return sse.event(error_json(error))
+    def idle_event(self, extra_fields: Json) -> bytes:
+        if self.held and not extra_fields:
+            return self.take_held()
+        return self.take_held() + self.chunk(self.delta_fields(""), extra_fields)
 
-    def chunk(self, choices: list[Json], extra_fields: Json) -> bytes:
-        chunk = {**self._head, "object": self.chunk_object, "choices": choices}
+    def closing_events(self, usage: Usage) -> bytes:
+        with_usage = self._event([], {"usage": _usage(usage)}) if self._includes_usage else b""
+        return with_usage + sse.DONE
+
+    def failure_events(self, failure: Failure) -> bytes:
+        return sse.event(error_json(failure))
+
+    def chunk(self, fields: Json, extra_fields: Json | None = None) -> bytes:
+        """The event of a chunk whose one choice has these `fields`."""
+        choice = {"index": self._index, **fields}
+        choice.setdefault("logprobs", None)
+        choice.setdefault("finish_reason", None)
+        return self._event([choice], extra_fields or {})
+
+    def _event(self, choices: list[Json], extra_fields: Json) -> bytes:
+        chunk = {**self._head, "object": self.object_name, "choices": choices}
         if self._includes_usage:
             chunk["usage"] = None
         return sse.event(chunk | extra_fields)
 
-
-class _Chunks:
-    __slots__ = (
-        "_first_chunk", "_index", "_num_calls", "_rendering", "_section",
-        "_text_offset", "form", "logprobs",
-    )  # fmt: skip
-
-    def __init__(self, rendering: ChunkRendering, index: int) -> None:
-        self.logprobs: list[TokenLogprob] = []
-        self._rendering = rendering
-        self._index = index
-        self._section = CONTENT
-        self._num_calls = 0
-        self._text_offset = 0
-        self._first_chunk = self._chunk(rendering.first_fields) if rendering.first_fields else b""
-        self.form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
-
-    def begin(self, section: Section) -> bytes:
-        events = self.text([])
-        if section.kind == "call":
-            call = {"index": self._num_calls, **_tool_call(section, "")}
-            events += self._chunk({"delta": {"tool_calls": [call]}})
-            self._num_calls += 1
-        self._section = section
-        self.form = with_blanks(self._chunk(self._delta(TEXT_GOES_HERE)))
-        return events
-
-    def text(self, texts: list[str]) -> bytes:
-        events, self._first_chunk = self._first_chunk, b""
-        for text in texts:
-            if self.logprobs:
-                events += self._chunk(self._delta(text) | self._take_logprobs())
-            else:
-                events += self.form.replace(BLANK, sse.encode_json(text))
-        return events
-
-    def idle(self, extra_fields: Json) -> bytes:
-        first_chunk = self.text([])
-        if first_chunk and not extra_fields:
-            return first_chunk
-        return first_chunk + self._chunk(self._delta(""), extra_fields)
-
-    def end(self, finish: Finish) -> bytes:
-        fields = self._delta("") | self._take_logprobs() | {"finish_reason": finish.reason}
-        return self.text([]) + self._chunk(fields)
-
-    def _delta(self, text: str) -> Json:
-        return self._rendering.delta_fields(self._section, self._num_calls, text)
-
     def _take_logprobs(self) -> Json:
-        logprobs, self.logprobs = self.logprobs, []
+        logprobs, self._logprobs = self._logprobs, []
         if not logprobs:
             return {}
-        field = self._rendering.logprobs_field(logprobs, self._text_offset)
+        field = self.logprobs_field(logprobs, self._text_offset)
         self._text_offset += sum(len(logprob.token) for logprob in logprobs)
         return {"logprobs": field}
 
-    def _chunk(self, fields: Json, extra_fields: Json | None = None) -> bytes:
-        choice = {"index": self._index, **fields}
-        choice.setdefault("logprobs", None)
-        choice.setdefault("finish_reason", None)
-        return self._rendering.chunk([choice], extra_fields or {})
-
-
-class ChatRendering(ChunkRendering):
-    id_prefix = "chatcmpl-"
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
-    first_fields: ClassVar = {"delta": {"role": "assistant", "content": ""}}
-
-    def whole_fields(self, output: Output) -> Json:
-        message: Json = {"role": "assistant", "content": output.text(CONTENT), "refusal": None}
-        if reasoning := output.text(REASONING):
-            message |= _reasoning(reasoning)
-        sections = output.sections
-        if calls := [_tool_call(s, "".join(pieces)) for s, pieces in sections if s.kind == "call"]:
-            message |= {"content": message["content"] or None, "tool_calls": calls}
-        return {"message": message}
-
-    def delta_fields(self, section: Section, num_calls: int, text: str) -> Json:
-        if not text:
-            return {"delta": {}}
-        if section.kind == "call":
-            call = {"index": num_calls - 1, "function": {"arguments": text}}
-            return {"delta": {"tool_calls": [call]}}
-        return {"delta": _reasoning(text) if section is REASONING else {"content": text}}
-
-    def logprobs_field(self, logprobs: list[TokenLogprob], text_offset: int) -> Json:
-        return {"content": logprobs, "refusal": None}
-
-
-class CompletionRendering(ChunkRendering):
-    id_prefix = "cmpl-"
-    whole_object = chunk_object = "text_completion"
-    first_fields = None
-
-    def whole_fields(self, output: Output) -> Json:
-        return {"text": output.text(CONTENT)}
-
-    def delta_fields(self, section: Section, num_calls: int, text: str) -> Json:
-        return {"text": text}
-
-    def logprobs_field(self, logprobs: list[TokenLogprob], text_offset: int) -> Json:
-        tokens = [logprob.token for logprob in logprobs]
-        return {
-            "tokens": tokens,
-            "token_logprobs": [logprob.logprob for logprob in logprobs],
-            "top_logprobs": [_by_token(logprob) for logprob in logprobs],
-            "text_offset": list(accumulate(map(len, tokens), initial=text_offset))[:-1],
-        }
-
-
-def _by_token(logprob: TokenLogprob) -> dict[str, float]:
-    """The chosen token is always there. Of several that are spelt alike, the likeliest stays."""
-    values: dict[str, float] = {}
-    for candidate in (*logprob.top_logprobs, logprob):
-        values.setdefault(candidate.token, candidate.logprob)
-    return values
-
-
-def _reasoning(text: str) -> Json:
-    """Clients know it by one name or the other: DeepSeek's, or vLLM's."""
-    return {"reasoning_content": text, "reasoning": text}
-
-
-def _tool_call(section: Section, arguments: str) -> Json:
-    function = {"name": section.name, "arguments": arguments}
-    return {"id": section.call_id, "type": "function", "function": function}
-
 
 def _usage(usage: Usage) -> Json:
-    counts = {
+    return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
-    return {"usage": counts}

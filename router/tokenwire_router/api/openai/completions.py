@@ -1,22 +1,32 @@
 """`POST /v1/completions`."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 from typing import cast
 
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.reply import send_streamed, send_whole
-from tokenwire_router.api.openai.chunks import CompletionRendering
-from tokenwire_router.api.openai.fields import Count, GenerationFields, Unsupported
-from tokenwire_router.api.openai.tools import ResponseFormat
+from tokenwire_router.api.http.streamed import send_streamed
+from tokenwire_router.api.http.whole import Collector, send_whole
+from tokenwire_router.api.openai.chunks import ChunkWriter, new_head, whole_reply
+from tokenwire_router.api.openai.fields import GenerationFields, ResponseFormat, Unsupported
+from tokenwire_router.api.structs import Count
 from tokenwire_router.core.requests import RawPrompts, TextRequest
-from tokenwire_router.core.text import admit_text
+from tokenwire_router.core.text import plan_reply
+from tokenwire_router.core.writer import Usage
 from tokenwire_router.errors import bad_request, unsupported
 from tokenwire_router.runtime.limits import MAX_CHOICES
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import CONTENT
+from tokenwire_router.typedefs import Json
 
 
 class CompletionRequest(GenerationFields, kw_only=True):
+    """The body of a completions request."""
+
     prompt: str | list[str | Count | list[Count]]
     max_tokens: Count | None = 16
     echo: bool = False
@@ -27,7 +37,7 @@ class CompletionRequest(GenerationFields, kw_only=True):
     suffix: Unsupported = None
     prompt_embeds: Unsupported = None
 
-    def for_core(self, num_bytes: int) -> TextRequest:
+    def to_request(self, num_bytes: int) -> TextRequest:
         if self.echo and self.logprobs is not None:
             raise unsupported("echo", "echo with logprobs, which asks for those of the prompt,")
         if self.response_format and self.response_format.type != "text":
@@ -49,8 +59,51 @@ class CompletionRequest(GenerationFields, kw_only=True):
         return cast(list[str | list[int]], self.prompt)
 
 
+class CompletionWriter(ChunkWriter):
+    """Streams one choice of a completion."""
+
+    __slots__ = ()
+
+    object_name = "text_completion"
+
+    def delta_fields(self, text: str) -> Json:
+        return {"text": text}
+
+    @staticmethod
+    def logprobs_field(logprobs: list[TokenLogprob], text_offset: int) -> Json:
+        tokens = [logprob.token for logprob in logprobs]
+        return {
+            "tokens": tokens,
+            "token_logprobs": [logprob.logprob for logprob in logprobs],
+            "top_logprobs": [_by_token(logprob) for logprob in logprobs],
+            "text_offset": list(accumulate(map(len, tokens), initial=text_offset))[:-1],
+        }
+
+
 async def create_completion(request: web.Request) -> web.StreamResponse:
-    fields, text = await read_request(request, CompletionRequest, CompletionRequest.for_core)
-    async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
-        send = send_streamed if fields.stream else send_whole
-        return await send(request, CompletionRendering(reply, fields), reply.run)
+    fields, asked = await read_request(request, CompletionRequest, CompletionRequest.to_request)
+    with await plan_reply(request.app[ROUTER], request[CONTEXT], asked) as reply:
+        head, indexes = new_head("cmpl", reply.model.name), range(reply.num_choices)
+        if fields.stream:
+            writers = [CompletionWriter(head, n, fields.includes_usage) for n in indexes]
+            return await send_streamed(request, writers, reply.run)
+        return await send_whole(
+            request,
+            reply.run,
+            partial(_whole_completion, head),
+            num_choices=reply.num_choices,
+            logprobs_field=None if fields.logprobs is None else CompletionWriter.logprobs_field,
+        )
+
+
+def _whole_completion(head: Json, choices: Sequence[Collector], usage: Usage) -> Json:
+    texts = [{"text": choice.text(CONTENT)} for choice in choices]
+    return whole_reply(head | {"object": CompletionWriter.object_name}, choices, texts, usage)
+
+
+def _by_token(logprob: TokenLogprob) -> dict[str, float]:
+    """The alternatives and the chosen token, by their text. Of two alike, the likelier stays."""
+    values: dict[str, float] = {}
+    for candidate in (*logprob.top_logprobs, logprob):
+        values.setdefault(candidate.token, candidate.logprob)
+    return values

@@ -1,19 +1,20 @@
-"""The request fields that all text routes share, and the core's request that they make."""
+"""The request fields that OpenAI's text routes share, and the core's request that they make."""
 
-import hashlib
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import MAX_CACHE_SALT_CHARS, MAX_LOGIT_BIAS_ENTRIES
-from tokenwire_router.api.http.parsing import LaxBool, LaxInt
-from tokenwire_router.core.requests import Chat, RawPrompts, TextRequest
+from tokenwire_protos.validation import MAX_LOGIT_BIAS_ENTRIES
+from tokenwire_router.api.structs import UINT32_MAX, CacheSalt, Count, check_stop_strings
+from tokenwire_router.conversation import Conversation, Thinking
+from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.errors import bad_request, quoted, unsupported
-from tokenwire_router.runtime.limits import MAX_CHOICES, MAX_STOP_CHARS, MAX_STOP_STRINGS
+from tokenwire_router.runtime.limits import MAX_CHOICES
+from tokenwire_router.runtime.settings import Settings
+from tokenwire_router.typedefs import Json
 
-_UINT32_MAX = 2**32 - 1
 _SAMPLING_FIELDS = (
     "temperature",
     "top_p",
@@ -23,18 +24,20 @@ _SAMPLING_FIELDS = (
     "repetition_penalty",
 )
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=_UINT32_MAX)]
-
 # A field that would change the answer, and so is refused unless it is empty or false.
 # Fields that are not declared at all are ignored.
 Unsupported = Annotated[Any, "unsupported"]
 
 
 class StreamOptions(msgspec.Struct):
-    include_usage: bool | None = None
+    """The `stream_options` field."""
+
+    include_usage: bool = False
 
 
 class GenerationFields(msgspec.Struct, kw_only=True):
+    """The fields of chat, Responses and completions that say how to sample, stop and deliver."""
+
     model: str
     stream: bool = False
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
@@ -47,17 +50,16 @@ class GenerationFields(msgspec.Struct, kw_only=True):
     seed: int | None = None
     temperature: float | None = None
     top_p: float | None = None
-    top_k: Annotated[int, msgspec.Meta(ge=-1, le=_UINT32_MAX)] | None = None
+    top_k: Annotated[int, msgspec.Meta(ge=-1, le=UINT32_MAX)] | None = None
     min_p: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
     logit_bias: Annotated[dict[str, float], msgspec.Meta(max_length=MAX_LOGIT_BIAS_ENTRIES)] = {}
     return_progress: bool = False
-    thinking_token_budget: Annotated[LaxInt, msgspec.Meta(ge=-1)] | None = None  # -1: no limit
-    prompt_cache_key: Any = ""
-    cache_salt: Any = ""
-    include_reasoning: LaxBool = True
+    prompt_cache_key: str = ""
+    cache_salt: CacheSalt = ""
+    include_reasoning: bool = True
 
     best_of: Count = 1
     skip_special_tokens: bool = True
@@ -86,9 +88,14 @@ class GenerationFields(msgspec.Struct, kw_only=True):
         if not self.skip_special_tokens:
             raise unsupported("skip_special_tokens", "skip_special_tokens: false")
 
+    @property
+    def includes_usage(self) -> bool:
+        return self.stream_options.include_usage
+
     def text_request(
-        self, prompt: Chat | RawPrompts, num_bytes: int, *, top_logprobs: int | None = None
+        self, prompt: Conversation | RawPrompts, num_bytes: int, *, top_logprobs: int | None = None
     ) -> TextRequest:
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
         return TextRequest(
             model=self.model,
             prompt=prompt,
@@ -98,29 +105,15 @@ class GenerationFields(msgspec.Struct, kw_only=True):
             seed=self.seed,
             max_tokens=self.max_tokens,
             min_tokens=self.min_tokens,
-            stop_strings=self._stop_strings(),
+            stop_strings=check_stop_strings(stops, "stop"),
             stop_token_ids=self.stop_token_ids,
             ignore_eos=self.ignore_eos,
             top_logprobs=top_logprobs,
-            thinking_budget=None
-            if self.thinking_token_budget == -1
-            else self.thinking_token_budget,
-            session_key=as_key(self.prompt_cache_key),
-            cache_salt=as_key(self.cache_salt),
+            session_key=self.prompt_cache_key,
+            cache_salt=self.cache_salt,
             reports_progress=self.return_progress,
             includes_reasoning=self.include_reasoning,
         )
-
-    def _stop_strings(self) -> list[str]:
-        stops = [self.stop] if isinstance(self.stop, str) else self.stop
-        if len(stops) > MAX_STOP_STRINGS:
-            raise bad_request(
-                f"stop has more than the limit of {MAX_STOP_STRINGS} strings.", "stop"
-            )
-        if any(len(stop) > MAX_STOP_CHARS for stop in stops):
-            message = f"A stop string is longer than the limit of {MAX_STOP_CHARS} characters."
-            raise bad_request(message, "stop")
-        return [stop for stop in stops if stop]
 
     def _sampling(self) -> pb.Sampling:
         sampling = pb.Sampling()
@@ -138,11 +131,44 @@ class GenerationFields(msgspec.Struct, kw_only=True):
         return sampling
 
 
-def as_key(value: Any) -> str:
-    """A key is only ever compared, so any value will do, such as a tenant's number."""
-    if isinstance(value, str) and len(value) <= MAX_CACHE_SALT_CHARS:
-        return value
-    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()
+class ConversationFields(GenerationFields, kw_only=True):
+    """The fields that chat and Responses add under the same names."""
+
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
+    chat_template: Unsupported = None
+    enable_thinking: bool | None = None
+    thinking_token_budget: Annotated[int, msgspec.Meta(ge=-1)] = -1  # -1: no limit
+    tool_stream: bool | None = None
+
+    def thinking(self, effort: str | None) -> Thinking:
+        budget = self.thinking_token_budget
+        return Thinking(self.enable_thinking, effort, None if budget == -1 else budget)
+
+    def streams_calls(self, settings: Settings) -> bool:
+        """Whether a call's arguments go out as they are written. In a whole reply they never do."""
+        is_wanted = settings.tool_stream if self.tool_stream is None else self.tool_stream
+        return self.stream and is_wanted
+
+
+class NamedSchema(msgspec.Struct):
+    """The `json_schema` of a response format."""
+
+    schema: Json | None = None
+
+
+class ResponseFormat(msgspec.Struct):
+    """Asks for a reply in JSON."""
+
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    def schema(self) -> Json | None:
+        if self.type != "json_schema":
+            return {"type": "object"} if self.type == "json_object" else None
+        if not self.json_schema or self.json_schema.schema is None:
+            raise bad_request("A json_schema format needs a schema.", "response_format")
+        return self.json_schema.schema
 
 
 @cache

@@ -1,110 +1,86 @@
-"""Chat messages as clients send them, and as chat templates take them."""
+"""Chat's messages, and the content that Responses' items have too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
-from tokenwire_router.api.http.parsing import check_num_values, decode_object
 from tokenwire_router.api.openai.transcript_id import transcript_of_id
-from tokenwire_router.errors import Failure, bad_request, quoted, unsupported
+from tokenwire_router.conversation import Attachment, Part, ToolResult
+from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.errors import bad_request, unsupported
 from tokenwire_router.typedefs import Json
-
-Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
 
 
 class ContentPart(msgspec.Struct):
+    """One part of a message's content."""
+
     type: str
     text: str | None = None
     refusal: str | None = None
-
-    def as_text(self, is_result: bool) -> str:
-        if self.type in _TEXT_PARTS:
-            return self.text or self.refusal or ""
-        if is_result:
-            return note_in_place_of(self.type)
-        raise unsupported("messages", f"Content of the type {quoted(self.type)}")
 
 
 Content = str | list[ContentPart] | None
 
 
+def to_parts(content: Content) -> list[Part]:
+    if not isinstance(content, list):
+        return [content] if content else []
+    return [
+        (part.text or part.refusal or "") if part.type in _TEXT_PARTS else Attachment(part.type)
+        for part in content
+    ]
+
+
 class FunctionCall(msgspec.Struct):
+    """The name and arguments of an earlier call."""
+
     name: str
     arguments: str | Json | None = None
 
 
-class ToolCall(msgspec.Struct):
+class MessageCall(msgspec.Struct):
+    """An entry of a message's `tool_calls`."""
+
     id: str | None = None
     function: FunctionCall | None = None
 
-    def for_template(self) -> Json:
-        if not self.function:
-            raise unsupported("messages", "A tool call with no function")
-        function = {"name": self.function.name, "arguments": _as_object(self.function.arguments)}
-        return {"id": self.id or "", "type": "function", "function": function}
 
+class AudioReference(msgspec.Struct):
+    """Stands for an earlier spoken reply, whose transcript its ID holds."""
 
-class SpokenReply(msgspec.Struct):
     id: str
 
 
 class Message(msgspec.Struct):
-    role: Role
+    """An entry of a chat's `messages`. Its role says which of the other fields count."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = None
     name: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[MessageCall] | None = None
     tool_call_id: str | None = None
     function_call: Json | None = None
-    audio: SpokenReply | None = None
+    audio: AudioReference | None = None
 
 
-def for_template(messages: Sequence[Message]) -> list[Json]:
-    """Templates ask whether a key is there, so one that would be empty is left out."""
-    functions = (call.function for m in messages if m.tool_calls for call in m.tool_calls)
-    check_num_values([f.arguments for f in functions if f and isinstance(f.arguments, str)])
-    converted = []
-    tool_names: dict[str | None, str] = {}
+def add_messages(builder: ConversationBuilder, messages: Iterable[Message]) -> None:
     for message in messages:
         if message.function_call:
             raise bad_request("function_call is not supported. Use tool_calls.", "messages")
-        calls = [call.for_template() for call in message.tool_calls or ()]
-        tool_names |= {call["id"]: call["function"]["name"] for call in calls}
-        optional = {
-            "name": message.name or tool_names.get(message.tool_call_id),
-            "reasoning_content": message.reasoning_content or message.reasoning,
-            "tool_calls": calls,
-            "tool_call_id": message.tool_call_id,
-        }
-        present = {key: value for key, value in optional.items() if value}
-        content = text_of(message.content, is_result=message.role == "tool")
-        if message.audio and not content:
-            content = transcript_of_id(message.audio.id)
-        converted.append({"role": message.role, "content": content, **present})
-    return converted
-
-
-def text_of(content: Content, *, is_result: bool = False) -> str:
-    if not isinstance(content, list):
-        return content or ""
-    return "\n".join(part.as_text(is_result) for part in content)
-
-
-def note_in_place_of(part_type: str) -> str:
-    """For a tool's result. The model caused it, and refusing it would end every later turn too."""
-    what = "An image" if "image" in part_type else "An attachment"
-    return f"[{what} was left out: this model reads only text.]"
-
-
-def _as_object(arguments: str | Json | None) -> Json:
-    """Broken arguments count as none: the client sends them again with every later turn."""
-    if not isinstance(arguments, str):
-        return arguments or {}
-    try:
-        return decode_object(arguments.encode())[0]
-    except Failure:
-        return {}
+        parts, name = to_parts(message.content), message.name or ""
+        if message.role == "tool":
+            builder.add_result(ToolResult(parts, message.tool_call_id or "", name))
+            continue
+        if message.audio and not any(parts):
+            parts = [transcript_of_id(message.audio.id)]
+        reasoning = message.reasoning_content or message.reasoning or ""
+        builder.add_message(message.role, parts, reasoning, name)
+        for call in message.tool_calls or ():
+            if not call.function:
+                raise unsupported("messages", "A tool call with no function")
+            builder.add_call(call.id or "", call.function.name, call.function.arguments)

@@ -1,11 +1,12 @@
 """The Responses API's kinds of tool. The model is shown each as a plain function."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from tokenwire_router.api.openai.tools import Function, Tool, ToolMode, ToolName
+from tokenwire_router.api.structs import ToolName
+from tokenwire_router.conversation import Tool, ToolChoice
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
 from tokenwire_router.typedefs import Json
@@ -19,6 +20,8 @@ _ONE_STRING = {
 
 
 class InputFormat(msgspec.Struct, omit_defaults=True):
+    """The grammar of a custom tool's input."""
+
     type: str
     syntax: str | None = None
     definition: str | None = None
@@ -37,26 +40,27 @@ class FlatTool(msgspec.Struct, omit_defaults=True):
 
     @property
     def is_hosted(self) -> bool:
-        """Such as `web_search`. These have no name, which tells them from a misspelt function."""
+        """Whether OpenAI would run it, as `web_search`. Unlike a misspelt type, it has no name."""
         return self.type not in ("function", "custom", "namespace") and not self.name
 
-    def as_function(self, name: str, preface: str | None) -> Tool:
+    def to_tool(self, name: str, preface: str | None) -> Tool:
+        """The function that the model is shown, with `preface` before its description."""
         paragraphs = [preface, self.description]
         if self.type == "custom" and self.format and self.format.definition:
             paragraphs.append(f"The input must match this grammar:\n{self.format.definition}")
         parameters = _ONE_STRING if self.type == "custom" else self.parameters
         description = "\n\n".join(filter(None, paragraphs))
-        return Tool("function", Function(name, description, parameters, self.strict))
+        return Tool(name, description, parameters or {}, bool(self.strict))
 
     def repeated(self) -> Json:
-        """As a response repeats it, where a function always has these fields."""
+        """The tool as a response repeats it."""
         always = ("description", "parameters", "strict") if self.type == "function" else ()
         fields = msgspec.structs.asdict(self).items()
         return {name: value for name, value in fields if value is not None or name in always}
 
 
 class OfferedTool(FlatTool):
-    """Also a namespace of other tools."""
+    """An entry of `tools`, which may also be a namespace of other tools."""
 
     tools: Annotated[list[FlatTool], msgspec.Meta(max_length=MAX_TOOLS)] | None = None
 
@@ -89,41 +93,37 @@ class Toolbox:
                 name += f"_{len(self.functions)}"
             self._callees[name] = callee
             self._flat_names[callee.namespace, callee.name] = name
-            self.functions.append(tool.as_function(name, preface))
+            self.functions.append(tool.to_tool(name, preface))
 
     def flat_name(self, namespace: str | None, name: str) -> str:
-        """The history may call a tool that is no longer offered."""
+        """The model's name for a tool, even for one in the history that is no longer offered."""
         joined = f"{namespace}__{name}" if namespace else name
         return self._flat_names.get((namespace, name), joined)
 
     def callee(self, flat_name: str) -> Callee:
         return self._callees.get(flat_name) or Callee(flat_name)
 
-    def choice(self, asked: ToolMode | FlatTool) -> ToolMode | Tool:
+    def choice(
+        self, asked: Literal["none", "auto", "required"] | FlatTool, allows_parallel_calls: bool
+    ) -> ToolChoice:
         if not isinstance(asked, FlatTool):
             if asked == "required" and self._hosted_type and not self.functions:
                 raise unsupported("tool_choice", f"The tool {quoted(self._hosted_type)}")
-            return asked
-        if asked.type not in ("function", "custom") or not asked.name:
-            return Tool(asked.type)  # which is refused by name
-        name = self.flat_name(asked.namespace, asked.name)
+            return ToolChoice(asked, None, allows_parallel_calls)
+        name = self.flat_name(asked.namespace, _callee(asked, None, "tool_choice").name)
         if name not in self._callees and not asked.namespace:
             name = self._find_in_namespaces(name)
-        return Tool("function", Function(name))
+        return ToolChoice("required", name)
 
     def _find_in_namespaces(self, asked: str) -> str:
-        """The Agents SDK writes `namespace.name`. A bare name will do if only one tool has it."""
+        """Resolves `namespace.name`, as the Agents SDK writes it, or a bare name that is unique."""
         callees = self._callees.items()
         found = [flat for flat, c in callees if asked in (c.name, f"{c.namespace}.{c.name}")]
         return found[0] if len(found) == 1 else asked
 
 
-def custom_arguments(text: str | None) -> Json:
-    return {"input": text or ""}
-
-
 def custom_input(arguments: str) -> str:
-    """Arguments that are not one string go on as they are, for the tool to complain of."""
+    """The one string in a custom call's arguments. Anything else goes on for the tool to refuse."""
     try:
         (text,) = msgspec.json.decode(arguments, type=dict[str, str]).values()
     except (msgspec.DecodeError, ValueError):
@@ -134,7 +134,7 @@ def custom_input(arguments: str) -> str:
 def _callable_tools(
     offered: Sequence[OfferedTool],
 ) -> Iterator[tuple[Callee, FlatTool, str | None]]:
-    """Each with what to say before its description: a namespace's is said once, not for each."""
+    """Yields each tool with a preface: its namespace's description, for the first in that."""
     for entry in offered:
         if entry.type == "namespace":
             for index, tool in enumerate(entry.tools or ()):
@@ -143,13 +143,13 @@ def _callable_tools(
             yield _callee(entry, None), entry, None
 
 
-def _callee(tool: FlatTool, namespace: str | None) -> Callee:
+def _callee(tool: FlatTool, namespace: str | None, param: str = "tools") -> Callee:
     if tool.type not in ("function", "custom"):
-        raise unsupported("tools", f"The type {quoted(tool.type)} in tools")
-    return Callee(_name_of(tool), namespace, tool.type == "custom")
+        raise unsupported(param, f"The type {quoted(tool.type)} in {param}")
+    return Callee(_name_of(tool, param), namespace, tool.type == "custom")
 
 
-def _name_of(tool: FlatTool) -> str:
+def _name_of(tool: FlatTool, param: str = "tools") -> str:
     if not tool.name:
-        raise bad_request(f"An entry of tools does not name its {tool.type}.", "tools")
+        raise bad_request(f"An entry of {param} does not name its {tool.type}.", param)
     return tool.name

@@ -9,20 +9,22 @@ from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.reply import send_streamed, send_whole
-from tokenwire_router.api.openai.chat import ChatOptions
-from tokenwire_router.api.openai.fields import Count, Unsupported
-from tokenwire_router.api.openai.messages import Content, FunctionCall, Message, ToolCall, text_of
-from tokenwire_router.api.openai.response_events import ResponseRendering
-from tokenwire_router.api.openai.response_tools import (
-    FlatTool,
-    OfferedTool,
-    Toolbox,
-    custom_arguments,
+from tokenwire_router.api.http.streamed import send_streamed
+from tokenwire_router.api.http.whole import send_whole
+from tokenwire_router.api.openai.fields import (
+    ConversationFields,
+    NamedSchema,
+    ResponseFormat,
+    Unsupported,
 )
-from tokenwire_router.api.openai.tools import NamedSchema, ResponseFormat, ToolMode
-from tokenwire_router.core.requests import Chat, TextRequest
-from tokenwire_router.core.text import admit_text
+from tokenwire_router.api.openai.messages import Content, to_parts
+from tokenwire_router.api.openai.response_reply import Response, ResponseWriter
+from tokenwire_router.api.openai.response_tools import FlatTool, OfferedTool, Toolbox
+from tokenwire_router.api.structs import Count
+from tokenwire_router.conversation import Conversation, ToolResult
+from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.text import plan_reply
 from tokenwire_router.errors import bad_request, quoted, renaming_params, unsupported
 from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
 from tokenwire_router.typedefs import Json
@@ -35,7 +37,7 @@ _PARAM_NAMES = {
 
 
 class InputItem(msgspec.Struct):
-    """Its type says which of the other fields count."""
+    """An entry of `input`. Its type says which of the other fields count."""
 
     type: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
@@ -49,36 +51,61 @@ class InputItem(msgspec.Struct):
     output: Content = None
     tools: list[OfferedTool] | None = None
 
-    def as_call(self, toolbox: Toolbox) -> ToolCall:
-        if not self.name:
-            raise bad_request(f"A {self.type} item needs a name.", "input")
-        arguments = self.arguments
-        if self.type == "custom_tool_call":
-            arguments = custom_arguments(self.input)
-        name = toolbox.flat_name(self.namespace, self.name)
-        return ToolCall(self.call_id, FunctionCall(name, arguments))
+    def add_to(self, builder: ConversationBuilder, toolbox: Toolbox) -> None:
+        match kind := self.type or "message":
+            case "message" if not self.role:
+                raise bad_request("A message item needs a role.", "input")
+            case "message" if self.role == "assistant":
+                builder.add_output(to_parts(self.content))
+            case "message" if self.role:
+                builder.add_message(self.role, to_parts(self.content))
+            case "reasoning":
+                parts = to_parts(self.content or self.summary)
+                builder.add_output(reasoning=[part for part in parts if isinstance(part, str)])
+            case "function_call" | "custom_tool_call":
+                if not self.name:
+                    raise bad_request(f"A {kind} item needs a name.", "input")
+                name = toolbox.flat_name(self.namespace, self.name)
+                arguments = (
+                    self.arguments if kind == "function_call" else {"input": self.input or ""}
+                )
+                builder.add_call(self.call_id or "", name, arguments)
+            case "function_call_output" | "custom_tool_call_output":
+                builder.add_result(ToolResult(to_parts(self.output), self.call_id or ""))
+            case "additional_tools":
+                pass  # they are in the toolbox
+            case _:
+                raise unsupported("input", f"An item of the type {quoted(kind)}")
 
 
 class TextFormat(msgspec.Struct, omit_defaults=True):
+    """The `text.format` field, which may ask for JSON."""
+
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
     schema: Json | None = None
 
 
 class TextOptions(msgspec.Struct):
+    """The `text` field."""
+
     format: TextFormat | None = None
 
 
 class ReasoningOptions(msgspec.Struct):
+    """The `reasoning` field."""
+
     effort: str | None = None
 
 
-class ResponsesRequest(ChatOptions, kw_only=True, dict=True):
+class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
+    """The body of a Responses request."""
+
     input: str | Annotated[list[InputItem], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
     instructions: str | None = None
     max_output_tokens: Count | None = None
     tools: Annotated[list[OfferedTool], msgspec.Meta(max_length=MAX_TOOLS)] = []
-    tool_choice: ToolMode | FlatTool = "auto"
+    tool_choice: Literal["none", "auto", "required"] | FlatTool = "auto"
     text: TextOptions = msgspec.field(default_factory=TextOptions)
     reasoning: ReasoningOptions = msgspec.field(default_factory=ReasoningOptions)
     metadata: dict[str, str] = {}
@@ -101,17 +128,7 @@ class ResponsesRequest(ChatOptions, kw_only=True, dict=True):
         added = (item.tools or () for item in items if item.type == "additional_tools")
         return Toolbox([*self.tools, *chain.from_iterable(added)])
 
-    def chat(self) -> Chat:
-        wanted = self.text_format
-        return self.build_chat(
-            self._messages(),
-            self.toolbox.functions,
-            self.toolbox.choice(self.tool_choice),
-            ResponseFormat(wanted.type, NamedSchema(wanted.schema)),
-            self.reasoning.effort,
-        )
-
-    def for_core(self, num_bytes: int) -> TextRequest:
+    def to_request(self, num_bytes: int) -> TextRequest:
         if self.top_logprobs or "message.output_text.logprobs" in self.include:
             param = "top_logprobs" if self.top_logprobs else "include"
             raise unsupported(param, "Asking for logprobs")
@@ -121,7 +138,7 @@ class ResponsesRequest(ChatOptions, kw_only=True, dict=True):
             raise unsupported("n")
         if self.max_output_tokens is not None:
             self.max_tokens = self.max_output_tokens
-        return self.text_request(self.chat(), num_bytes)
+        return self.text_request(self._conversation(), num_bytes)
 
     def settings(self) -> Json:
         """What a response repeats of its request."""
@@ -139,46 +156,33 @@ class ResponsesRequest(ChatOptions, kw_only=True, dict=True):
             "top_p": self.top_p,
         }
 
-    def _messages(self) -> list[Message]:
-        messages = [Message("developer", self.instructions)] if self.instructions else []
+    def _conversation(self) -> Conversation:
+        builder, toolbox, wanted = ConversationBuilder(), self.toolbox, self.text_format
+        if self.instructions:
+            builder.add_message("system", [self.instructions])
         if isinstance(self.input, str):
-            return [*messages, Message("user", self.input)]
-        for item in self.input:
-            if item.type != "additional_tools":
-                _add_item(messages, item, self.toolbox)
-        if not messages:
-            raise bad_request("The input has only tools.", "input")
-        return messages
+            builder.add_message("user", [self.input])
+        else:
+            for item in self.input:
+                item.add_to(builder, toolbox)
+        choice = toolbox.choice(self.tool_choice, self.parallel_tool_calls)
+        response_format = ResponseFormat(wanted.type, NamedSchema(wanted.schema))
+        return builder.build(
+            tools=toolbox.functions,
+            tool_choice=choice,
+            schema=None if choice.mode == "required" else response_format.schema(),
+            thinking=self.thinking(self.reasoning.effort),
+            template_variables=self.chat_template_kwargs,
+        )
 
 
 async def create_response(request: web.Request) -> web.StreamResponse:
+    router = request.app[ROUTER]
     with renaming_params(**_PARAM_NAMES):
-        fields, text = await read_request(request, ResponsesRequest, ResponsesRequest.for_core)
-        text.streams_calls = fields.streams_calls(request.app[ROUTER].settings)
-        async with admit_text(request.app[ROUTER].catalog, request[CONTEXT], text) as reply:
-            rendering = ResponseRendering(reply.model_name, fields.settings(), fields.toolbox)
-            send = send_streamed if fields.stream else send_whole
-            return await send(request, rendering, reply.run)
-
-
-def _add_item(messages: list[Message], item: InputItem, toolbox: Toolbox) -> None:
-    """One turn of the model is several items here, and one message in a chat."""
-    kind = item.type or "message"
-    turn = messages[-1] if messages and messages[-1].role == "assistant" else None
-    if kind in ("function_call_output", "custom_tool_call_output"):
-        messages.append(Message("tool", item.output, tool_call_id=item.call_id))
-    elif kind == "reasoning":
-        messages.append(Message("assistant", reasoning=text_of(item.content or item.summary)))
-    elif kind in ("function_call", "custom_tool_call"):
-        if not turn:
-            messages.append(turn := Message("assistant"))
-        turn.tool_calls = turn.tool_calls or []
-        turn.tool_calls.append(item.as_call(toolbox))
-    elif kind != "message":
-        raise unsupported("input", f"An item of the type {quoted(kind)}")
-    elif not item.role:
-        raise bad_request("A message item needs a role.", "input")
-    elif item.role == "assistant" and turn and turn.content is None:
-        turn.content = item.content
-    else:
-        messages.append(Message(item.role, item.content))
+        fields, asked = await read_request(request, ResponsesRequest, ResponsesRequest.to_request)
+        asked.streams_calls = fields.streams_calls(router.settings)
+        with await plan_reply(router, request[CONTEXT], asked) as reply:
+            response = Response(reply.model.name, fields.settings(), fields.toolbox)
+            if fields.stream:
+                return await send_streamed(request, [ResponseWriter(response)], reply.run)
+            return await send_whole(request, reply.run, response.whole)

@@ -56,14 +56,14 @@ class CreateSpeechRequest(SpeechOptions, kw_only=True):
 
 async def create_speech(request: web.Request) -> web.StreamResponse:
     fields = await read_json(request, CreateSpeechRequest)
-    catalog, context = request.app[ROUTER].catalog, request[CONTEXT]
+    router, context = request.app[ROUTER], request[CONTEXT]
     speech = SpeechRequest(fields.model, fields, fields.find_format(fields.response_format))
     text = TextFeed.of(fields.input)
 
     is_sse = fields.stream_format == "sse"
     if fields.stream or is_sse:
         speech.is_live = fields.stream
-        async with admit_speech(catalog, context, speech) as narration:
+        async with admit_speech(router, context, speech) as narration:
             reply: _StreamedReply
             if is_sse:
                 reply = _EventReply(request, has_timestamps=fields.timestamps)
@@ -72,7 +72,7 @@ async def create_speech(request: web.Request) -> web.StreamResponse:
             return await reply.send(context, narration, text)
 
     with SpooledTemporaryFile(MAX_UNREAD_BYTES) as speech.file:
-        async with admit_speech(catalog, context, speech) as narration:
+        async with admit_speech(router, context, speech) as narration:
             await narration.speak(text, SpeechSink())
         return await _send_file(request, speech.file, speech.audio_format)
 
@@ -109,8 +109,8 @@ class _StreamedReply(SpeechSink, ABC):
         self._write(self.spell_audio(data))
         await self._stream.wait_until_read()
 
-    def report_move(self) -> None:
-        self._stream.report_move()
+    def report_failover(self) -> None:
+        self._stream.report_failover()
 
     def _write(self, data: bytes) -> None:
         self._stream.write(data, time.monotonic())

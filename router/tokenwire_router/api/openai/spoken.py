@@ -2,26 +2,26 @@
 
 import io
 from collections.abc import Sequence
+from functools import partial
 
 from aiohttp import web
 
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.rendering import Output
-from tokenwire_router.api.http.reply import send_streamed, send_whole
-from tokenwire_router.api.http.sinks import StreamSink, WholeSink
-from tokenwire_router.api.openai.chunks import ChatRendering
+from tokenwire_router.api.http.streamed import Run, send_streamed
+from tokenwire_router.api.http.whole import Collector, send_whole
+from tokenwire_router.api.openai.chat_reply import ChatWriter, chat_completion
 from tokenwire_router.api.openai.fields import GenerationFields
 from tokenwire_router.api.openai.transcript_id import id_of_transcript
-from tokenwire_router.core.events import Usage
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.speech import admit_speech
 from tokenwire_router.core.spoken import speak_reply
 from tokenwire_router.core.text import TextReply
+from tokenwire_router.core.writer import Usage
 from tokenwire_router.errors import bad_request, unsupported
 from tokenwire_router.runtime.limits import MAX_WHOLE_CHAT_AUDIO_BYTES
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.text.reply.sections import CONTENT, Section
+from tokenwire_router.text.reply.sections import CONTENT
 from tokenwire_router.typedefs import Json
 
 _NEVER_EXPIRES = 2**31 - 1
@@ -31,6 +31,8 @@ _DELTA_UNIT_BYTES = 6
 
 
 class ChatAudio(SpeechOptions, kw_only=True):
+    """The `audio` field of a chat request."""
+
     format: str
     model: str | None = None
 
@@ -46,51 +48,60 @@ def speech_request(fields: GenerationFields, audio: ChatAudio | None) -> SpeechR
 
 
 async def send_spoken(
-    request: web.Request, fields: GenerationFields, reply: TextReply, speech: SpeechRequest
+    request: web.Request,
+    fields: GenerationFields,
+    head: Json,
+    reply: TextReply,
+    speech: SpeechRequest,
 ) -> web.StreamResponse:
-    async def run_streamed(sinks: Sequence[StreamSink]) -> Usage:
-        return await speak_reply(reply, narration, sinks[0], _AudioChunks(rendering, sinks[0]))
+    """Sends a chat reply whose content is the transcript of its audio."""
 
-    async def run_whole(sinks: Sequence[WholeSink]) -> Usage:
-        return await speak_reply(reply, narration, sinks[0], _SizeGuard(rendering.file))
+    def run_with(sink: SpeechSink) -> Run:
+        return lambda writers: speak_reply(reply, narration, writers[0], sink)
 
-    rendering = _SpokenRendering(reply, fields)
-    speech.file = None if fields.stream else rendering.file
-    async with admit_speech(request.app[ROUTER].catalog, request[CONTEXT], speech) as narration:
+    file = io.BytesIO()  # for a whole reply's audio
+    speech.file = None if fields.stream else file
+    async with admit_speech(request.app[ROUTER], request[CONTEXT], speech) as narration:
         if fields.stream:
-            return await send_streamed(request, rendering, run_streamed)
-        return await send_whole(request, rendering, run_whole)
+            writer = _TranscriptWriter(head, 0, fields.includes_usage)
+            return await send_streamed(request, [writer], run_with(_AudioChunks(writer)))
+        has_logprobs = reply.request.top_logprobs is not None
+        return await send_whole(
+            request,
+            run_with(_SizeGuard(file)),
+            partial(_spoken_completion, head, file),
+            logprobs_field=ChatWriter.logprobs_field if has_logprobs else None,
+        )
 
 
-class _SpokenRendering(ChatRendering):
-    """The content becomes the audio's transcript. Reasoning and tool calls stay as they are."""
+def _spoken_completion(
+    head: Json, file: io.BytesIO, choices: Sequence[Collector], usage: Usage
+) -> Json:
+    completion = chat_completion(head, choices, usage)
+    if transcript := choices[0].text(CONTENT):
+        audio = {"id": id_of_transcript(transcript), "expires_at": _NEVER_EXPIRES}
+        audio |= {"data": file.getbuffer(), "transcript": transcript}
+        completion["choices"][0]["message"] |= {"content": None, "audio": audio}
+    return completion
 
-    def __init__(self, reply: TextReply, fields: GenerationFields) -> None:
-        super().__init__(reply, fields)
-        self.file = io.BytesIO()  # a whole reply's audio
 
-    def whole_fields(self, output: Output) -> Json:
-        fields = super().whole_fields(output)
-        if transcript := output.text(CONTENT):
-            audio = {"id": id_of_transcript(transcript), "expires_at": _NEVER_EXPIRES}
-            audio |= {"data": self.file.getbuffer(), "transcript": transcript}
-            fields["message"] |= {"content": None, "audio": audio}
-        return fields
+class _TranscriptWriter(ChatWriter):
+    """Streams the content as the audio's transcript. Reasoning and calls stay as they are."""
 
-    def delta_fields(self, section: Section, num_calls: int, text: str) -> Json:
-        if text and section is CONTENT:
+    def delta_fields(self, text: str) -> Json:
+        if text and self.section is CONTENT:
             return {"delta": {"audio": {"transcript": text}}}
-        return super().delta_fields(section, num_calls, text)
-
-    def audio_chunk(self, **audio: object) -> bytes:
-        choice = {"index": 0, "delta": {"audio": audio}, "logprobs": None, "finish_reason": None}
-        return self.chunk([choice], {})
+        return super().delta_fields(text)
 
 
 class _AudioChunks(SpeechSink):
-    def __init__(self, rendering: _SpokenRendering, sink: StreamSink) -> None:
-        self._chunk = rendering.audio_chunk
-        self._sink = sink
+    """Streams the audio, in chunks between those of its transcript."""
+
+    def __init__(self, writer: ChatWriter) -> None:
+        self._writer = writer
+
+    def _chunk(self, **audio: object) -> bytes:
+        return self._writer.chunk({"delta": {"audio": audio}})
 
     def start(self, header: bytes) -> None:
         self._unsent = header
@@ -100,18 +111,20 @@ class _AudioChunks(SpeechSink):
         size = len(data) - len(data) % _DELTA_UNIT_BYTES
         self._unsent = data[size:]
         if size:
-            await self._sink.interject(self._chunk(data=data[:size]))
+            await self._writer.send_paced(self._chunk(data=data[:size]))
 
-    def report_move(self) -> None:
-        self._sink.report_move()
+    def report_failover(self) -> None:
+        self._writer.report_failover()
 
     async def finish(self, transcript: str) -> None:
         rest = self._chunk(data=self._unsent) if self._unsent else b""
         naming = self._chunk(id=id_of_transcript(transcript))
-        await self._sink.interject(rest + naming + self._chunk(expires_at=_NEVER_EXPIRES))
+        await self._writer.send_paced(rest + naming + self._chunk(expires_at=_NEVER_EXPIRES))
 
 
 class _SizeGuard(SpeechSink):
+    """Fails a whole reply whose audio grows past the limit."""
+
     def __init__(self, file: io.BytesIO) -> None:
         self._file = file
 

@@ -8,79 +8,67 @@ from aiohttp import web
 from tokenwire_protos.validation import check_token_ids
 from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import ROUTER
-from tokenwire_router.api.http.parsing import to_struct
+from tokenwire_router.api.http.large_json import send_encoded
 from tokenwire_router.api.http.sse import encode_json
-from tokenwire_router.api.http.whole import send_encoded
 from tokenwire_router.api.openai.chat import ChatRequest
-from tokenwire_router.api.openai.fields import Count
+from tokenwire_router.api.structs import Count, to_struct
+from tokenwire_router.core.plan import tokenize_request
+from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.errors import bad_request
-from tokenwire_router.runtime.limits import MAX_DETOKENIZE_TOKENS, MAX_TOKENIZE_CHARS
+from tokenwire_router.runtime.limits import MAX_DETOKENIZE_TOKENS
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_router.typedefs import Json
 
 
 class TokenizeRequest(msgspec.Struct):
+    """The body of `/tokenize`."""
+
     model: str | None = None
     prompt: str | None = None
-    messages: Any = None  # makes it a `_Chat`
-    add_special_tokens: bool | None = None
+    messages: Any = None  # with these, the body is read again as a chat request
+    add_special_tokens: bool = True
     return_token_strs: bool = False
 
 
-class _Chat(ChatRequest, kw_only=True):
-    model: str = ""
-
-
 class DetokenizeRequest(msgspec.Struct):
+    """The body of `/detokenize`."""
+
     tokens: Annotated[list[Count], msgspec.Meta(max_length=MAX_DETOKENIZE_TOKENS)]
     model: str | None = None
 
 
 async def tokenize(request: web.Request) -> web.StreamResponse:
-    fields, num_bytes = await read_request(request, Json, lambda _, num_bytes: num_bytes)
-    asked = to_struct(fields, TokenizeRequest)
-    if (asked.prompt is None) == (asked.messages is None):
+    body, num_bytes = await read_request(request, Json, lambda _, num_bytes: num_bytes)
+    fields = to_struct(body, TokenizeRequest)
+    if (fields.prompt is None) == (fields.messages is None):
         raise bad_request("Give either prompt or messages.", "prompt")
-    version = request.app[ROUTER].catalog.find_or_only(asked.model)
-    tokenizer = version.tokenizer
+    version = request.app[ROUTER].catalog.find(fields.model or None)
 
     def work() -> bytes:
-        text, adds_special = asked.prompt, asked.add_special_tokens is not False
-        if text is None:
-            chat = to_struct(fields, _Chat).chat()
-            text = tokenizer.render_chat(chat.conversation, version.model)
-            adds_special = chat.add_special_tokens
-        param = "messages" if asked.prompt is None else "prompt"
-        token_ids = encode_past_context(tokenizer, text, param, adds_special)
-        names = map(tokenizer.vocabulary.name_of, token_ids)
+        if fields.prompt is None:
+            asked = to_struct(body | {"model": ""}, ChatRequest).to_request(num_bytes)
+        else:
+            prompts = RawPrompts([fields.prompt], fields.add_special_tokens)
+            asked = TextRequest(model="", prompt=prompts, num_bytes=num_bytes)
+        token_ids = tokenize_request(version, asked)[:]
+        names = map(version.tokenizer.vocabulary.name_of, token_ids)
         reply = {
             "count": len(token_ids),
             "max_model_len": version.model.context_length,
             "tokens": token_ids,
-            "token_strs": list(names) if asked.return_token_strs else None,
+            "token_strs": list(names) if fields.return_token_strs else None,
         }
         return encode_json(reply)
 
     return await send_encoded(request, await offload(num_bytes, work))
 
 
-def encode_past_context(
-    tokenizer: ModelTokenizer, text: str, param: str, adds_special: bool = False
-) -> list[int]:
-    """The model's context is no limit on a text that is only counted, so it has its own."""
-    if len(text) > MAX_TOKENIZE_CHARS:
-        message = f"The text is longer than the limit of {MAX_TOKENIZE_CHARS} characters."
-        raise bad_request(message, param)
-    return tokenizer.encode(text, adds_special)
-
-
 async def detokenize(request: web.Request) -> web.StreamResponse:
-    asked, num_bytes = await read_request(request, DetokenizeRequest, lambda _, size: size)
-    version = request.app[ROUTER].catalog.find_or_only(asked.model)
+    fields, num_bytes = await read_request(request, DetokenizeRequest, lambda _, size: size)
+    version = request.app[ROUTER].catalog.find(fields.model or None)
 
     def work() -> bytes:
-        check_token_ids("tokens", asked.tokens, version.model)
-        return encode_json({"prompt": version.tokenizer.decode(asked.tokens)})
+        check_token_ids("tokens", fields.tokens, version.model)
+        return encode_json({"prompt": version.tokenizer.decode(fields.tokens)})
 
     return await send_encoded(request, await offload(num_bytes, work))

@@ -9,11 +9,11 @@ from aiohttp import web
 from tokenwire_router.api.http.body import json_response, read_json
 from tokenwire_router.api.http.form import read_form
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.http.parsing import to_struct
+from tokenwire_router.api.structs import to_struct
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core import voices
 from tokenwire_router.core.router import Router
-from tokenwire_router.core.version import Version
+from tokenwire_router.core.version import Task, Version
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
 from tokenwire_router.speech.voice_store import (
     BUILT_IN_VOICES,
@@ -64,7 +64,7 @@ async def create_voice(request: web.Request) -> web.Response:
     router = request.app[ROUTER]
     if await asyncio.to_thread(router.voices.exists, fields.name):
         raise _name_taken(fields.name)
-    version = router.catalog.find_speech(fields.model, _A_STORED_VOICE)
+    version = router.catalog.find(fields.model, Task.SPEAK, _A_STORED_VOICE)
     voice = await _make_voice(version, request[CONTEXT], fields, sample)
     if not await asyncio.to_thread(router.voices.add, fields.name, voice):
         raise _name_taken(fields.name)
@@ -84,7 +84,7 @@ async def export_voice(request: web.Request) -> web.Response:
     if not voice and name not in BUILT_IN_VOICES:
         raise _not_stored(request.app[ROUTER], name)
     if not voice:
-        version = router.catalog.find_speech(None, _A_STORED_VOICE)
+        version = router.catalog.find(None, Task.SPEAK, _A_STORED_VOICE)
         maker = _voice_maker(version, "Exporting a voice", "name")
         with version.admit(request[CONTEXT], None) as permit:
             voice = await maker.create_built_in(permit, name)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from tokenwire_router.api.http.parsing import to_struct
 from tokenwire_router.api.realtime.items import GivenItem
+from tokenwire_router.api.structs import to_struct
 from tokenwire_router.errors import Failure, Kind, quoted
 from tokenwire_router.typedefs import Json
 
@@ -13,34 +13,46 @@ _MAX_INPUT_ITEMS = 1024
 
 
 class UpdateSession(msgspec.Struct, tag="session.update"):
+    """Changes the session's settings."""
+
     session: Json
 
 
 class CreateItem(msgspec.Struct, tag="conversation.item.create"):
+    """Adds an item to the conversation."""
+
     item: GivenItem
     previous_item_id: str | None = None
 
 
 class RetrieveItem(msgspec.Struct, tag="conversation.item.retrieve"):
+    """Asks for an item of the conversation."""
+
     item_id: str
 
 
 class DeleteItem(msgspec.Struct, tag="conversation.item.delete"):
+    """Takes an item out of the conversation."""
+
     item_id: str
 
 
 class TruncateItem(msgspec.Struct, tag="conversation.item.truncate"):
+    """Cuts a spoken message to what was heard of it."""
+
     item_id: str
     audio_end_ms: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
     content_index: Literal[0] = 0
 
 
 class CreateResponse(msgspec.Struct, tag="response.create"):
+    """Asks for a response."""
+
     response: Json = {}
 
 
 class ResponseFields(msgspec.Struct):
-    """Those that a session does not have."""
+    """The fields of `response.create` that are not settings of a session too."""
 
     conversation: Literal["auto", "none"] = "auto"
     input: Annotated[list[GivenItem], msgspec.Meta(max_length=_MAX_INPUT_ITEMS)] | None = None
@@ -48,19 +60,21 @@ class ResponseFields(msgspec.Struct):
 
 
 class CancelResponse(msgspec.Struct, tag="response.cancel"):
+    """Stops a running response."""
+
     response_id: str | None = None
 
 
 class AppendAudio(msgspec.Struct, tag="input_audio_buffer.append"):
-    pass
+    """Sends microphone audio, which is refused."""
 
 
 class CommitAudio(msgspec.Struct, tag="input_audio_buffer.commit"):
-    pass
+    """Ends a turn of microphone audio, which is refused."""
 
 
 class ClearAudio(msgspec.Struct, tag="input_audio_buffer.clear"):
-    pass
+    """Drops the microphone audio so far."""
 
 
 ClientEvent = (

@@ -18,7 +18,7 @@ SUBPROTOCOL = "realtime"
 
 
 class EventSocket:
-    """Entering upgrades the connection. Leaving delivers what was sent, and closes it."""
+    """A session's WebSocket. Entering upgrades it; leaving delivers the rest, and closes it."""
 
     def __init__(self, request: web.Request) -> None:
         if request.transport is None:
@@ -65,7 +65,7 @@ class EventSocket:
         return message.data if message.type in (WSMsgType.TEXT, WSMsgType.BINARY) else None
 
     def send(self, kind: str, /, **fields: object) -> None:
-        """Bytes go as base64. A client that is too far behind is dropped: it cannot be told."""
+        """Queues an event, with bytes as base64. A client that is too far behind is dropped."""
         if self._transport.is_closing():
             return
         if self._num_unsent_bytes > MAX_UNREAD_BYTES:
@@ -81,7 +81,7 @@ class EventSocket:
         await self._unsent.join()
 
     async def _keep_sending(self) -> None:
-        """No pong is demanded: a client that plays audio as it reads may be far behind the ping."""
+        """Sends the queue, and pings when idle. A client that plays audio may be slow to pong."""
         while True:
             # Once the connection is lost, aiohttp ends the session.
             with suppress(ConnectionError):

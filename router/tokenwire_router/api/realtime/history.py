@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime.event_socket import EventSocket
-from tokenwire_router.api.realtime.items import Item, new_id
+from tokenwire_router.api.realtime.items import Item
 from tokenwire_router.errors import Failure, Kind, quoted
 from tokenwire_router.runtime.limits import MAX_HISTORY_BYTES
 
 
 class History:
+    """The items of a session, in order and within the limit on their size."""
+
     def __init__(self, socket: EventSocket) -> None:
         self.id = new_id("conv")
         self.items: list[Item] = []
@@ -26,18 +29,19 @@ class History:
         raise Failure(Kind.INVALID, message, param="item_id", code=f"item_{action}_invalid_item_id")
 
     def place_after(self, previous_id: str | None) -> int:
+        """The index that an event's `previous_item_id` stands for."""
         if previous_id is None:
             return len(self.items)
         if previous_id == "root":
             return 0
         return self.items.index(self.find(previous_id, "create")) + 1
 
-    def add(self, item: Item, previous_id: str | None, *, may_forget: bool) -> None:
+    def add(self, item: Item, previous_id: str | None, *, may_truncate: bool) -> None:
         """Takes a client's item, or raises and changes nothing."""
         if item.id in self._by_id:
             message = f"The conversation already has an item {quoted(item.id)}."
             raise Failure(Kind.CONFLICT, message, param="item.id", code="item_create_duplicate_id")
-        surplus = self._find_surplus(item.num_bytes, may_forget)
+        surplus = self._find_surplus(item.num_bytes, may_truncate)
         self.insert(self.place_after(previous_id), item)
         self.announce("done", item)
         self.delete(surplus)
@@ -48,7 +52,7 @@ class History:
         self.announce("added", item)
 
     def announce(self, step: str, item: Item) -> None:
-        """Says nothing of an item that has been deleted meanwhile."""
+        """Tells the client that an item was added or is done, unless it has been deleted."""
         if item in self.items:
             index = self.items.index(item)
             previous_id = self.items[index - 1].id if index else None
@@ -64,14 +68,14 @@ class History:
                 self._socket.send("conversation.item.deleted", item_id=item.id)
         self.items = [item for item in self.items if item not in unwanted]
 
-    def make_room(self, *, may_forget: bool) -> None:
-        """For a response. Its size is not known yet, so the last one may have passed the limit."""
-        self.delete(self._find_surplus(0, may_forget))
+    def make_room(self, *, may_truncate: bool) -> None:
+        """Gets back under the limit before a response, since the last one may have passed it."""
+        self.delete(self._find_surplus(0, may_truncate))
 
-    def _find_surplus(self, num_bytes: int, may_forget: bool) -> list[Item]:
+    def _find_surplus(self, num_bytes: int, may_truncate: bool) -> list[Item]:
         """The oldest items, but no system message, that have to go for that much more to fit."""
         excess, oldest = self.num_bytes + num_bytes - MAX_HISTORY_BYTES, []
-        for item in self.items if may_forget else ():
+        for item in self.items if may_truncate else ():
             if excess <= 0:
                 break
             if item.role != "system":
@@ -85,7 +89,7 @@ class History:
 
 
 def without_older_half(items: Sequence[Item]) -> list[Item] | None:
-    """Keeps system messages and whole turns. None if only the last turn is left.
+    """The newer half of the turns, with all system messages. None if only one turn is left.
 
     Dropping many turns at once lets the next replies find their prompt in the worker's cache.
     """

@@ -1,86 +1,113 @@
-"""The items of a conversation: as clients send them, as they are kept, and as a prompt."""
+"""The items of a session's conversation: as clients send them, and as they are kept."""
 
-import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import msgspec
 
-from tokenwire_router.api.openai.messages import FunctionCall, Message, Role, ToolCall
+from tokenwire_router.api import items
+from tokenwire_router.api.items import Events, new_id
 from tokenwire_router.api.realtime.timeline import Timeline
+from tokenwire_router.conversation import Role, ToolResult
+from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
 
 ItemId = Annotated[str, msgspec.Meta(max_length=256)]
-ItemKind = Literal["message", "function_call", "function_call_output"]
 
-_BYTES_OF_AN_EMPTY_ITEM = 1024
+_REQUIRED_FIELDS = {
+    "message": ("role", "content"),
+    "function_call": ("name", "arguments"),
+    "function_call_output": ("output",),
+}
 
 
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
+class Item(items.Item):
+    """An item that a session keeps, and so counts the memory of."""
 
-
-@dataclass(eq=False, slots=True)
-class Item:
-    """Its text is a message's content, a call's arguments, or a tool's output."""
-
-    kind: ItemKind
+    id_prefix = "item"
     role: Role = "assistant"
-    id: str = field(default_factory=lambda: new_id("item"))
-    status: str = "in_progress"
-    call_id: str = ""
-    name: str = ""
-    timeline: Timeline | None = None  # of a message that this router speaks
-    num_bytes: int = _BYTES_OF_AN_EMPTY_ITEM
-    _pieces: list[str] = field(default_factory=list)
-    _num_chars_heard: int | None = None
-
-    @property
-    def written(self) -> str:
-        self._pieces = ["".join(self._pieces)]
-        return self._pieces[0]
-
-    @property
-    def text(self) -> str:
-        return self.written[: self._num_chars_heard]
+    num_bytes = 1024  # for one with no text
 
     def write(self, text: str) -> None:
-        self._pieces.append(text)
+        self.pieces.append(text)
         self.num_bytes += len(text.encode())
 
-    def truncate(self, heard_s: float) -> None:
-        """It holds for text that is written later, too."""
-        if not self.timeline:
-            raise bad_request("Only an assistant's spoken message can be truncated.", "item_id")
-        num_chars = self.timeline.count_heard(self.written, heard_s)
-        self._num_chars_heard = min(num_chars, len(self.text))
-
     def to_json(self) -> Json:
-        fields = {"id": self.id, "object": "realtime.item", "type": self.kind}
-        return fields | {"status": self.status} | self._body()
+        return super().to_json() | {"object": "realtime.item"}
+
+
+class Message(Item, items.ItemOfOnePart):
+    """A message. One that this router speaks has a timeline, and can be cut to what was heard."""
+
+    type = "message"
+
+    def __init__(self, role: Role = "assistant", timeline: Timeline | None = None) -> None:
+        super().__init__()
+        self.role = role
+        self.timeline = timeline
+        self.event_stem = "response." + ("output_audio_transcript" if timeline else "output_text")
+        self._num_chars_heard: int | None = None
+
+    @property
+    def heard(self) -> str:
+        """The text, as far as it was not truncated."""
+        return self.text[: self._num_chars_heard]
+
+    def truncate(self, heard_s: float) -> None:
+        """Cuts the message to what was heard by then. Text that is written later stays cut off."""
+        assert self.timeline
+        self._num_chars_heard = min(self.timeline.count_heard(self.text, heard_s), len(self.heard))
 
     def _body(self) -> Json:
-        if self.kind == "function_call":
-            return {"call_id": self.call_id, "name": self.name, "arguments": self.text}
-        if self.kind == "function_call_output":
-            return {"call_id": self.call_id, "output": self.text}
         if self.timeline:
-            part = {"type": "output_audio", "transcript": self.text}
+            part = {"type": "output_audio", "transcript": self.heard}
         else:
             kind = "output_text" if self.role == "assistant" else "input_text"
             part = {"type": kind, "text": self.text}
-        is_empty = self.status == "in_progress" and not self.text
-        return {"role": self.role, "content": [] if is_empty else [part]}
+        return {"role": self.role, "content": self._content(part)}
+
+    def _part(self) -> Json:
+        if self.timeline:
+            return {"type": "audio", "transcript": self.text}
+        return {"type": "text", "text": self.text}
+
+    def _text_done_events(self, index: int) -> Events:
+        if not self.timeline:
+            return super()._text_done_events(index)
+        address = self.address(index)
+        transcript_done = f"{self.event_stem}.done", address | {"transcript": self.text}
+        return [("response.output_audio.done", address), transcript_done]
 
 
-class Part(msgspec.Struct):
+class FunctionCall(Item, items.FunctionCall):
+    """A tool call, whose text is its arguments."""
+
+    def address(self, index: int) -> Json:
+        return super().address(index) | {"call_id": self.call_id}
+
+
+class FunctionOutput(Item):
+    """A tool's result, which only clients add."""
+
+    type = "function_call_output"
+
+    def __init__(self, call_id: str) -> None:
+        super().__init__()
+        self.call_id = call_id
+
+    def _body(self) -> Json:
+        return {"call_id": self.call_id, "output": self.text}
+
+
+class GivenPart(msgspec.Struct):
+    """A content part, as a client sends it."""
+
     type: str
     text: str | None = None
     transcript: str | None = None
 
-    def as_text(self) -> str:
+    def to_text(self) -> str:
         if self.type in ("input_text", "output_text", "text"):
             if self.text is None:
                 raise bad_request(f"Content of the type {self.type!r} needs text.", "content")
@@ -93,35 +120,37 @@ class Part(msgspec.Struct):
 
 
 class GivenItem(msgspec.Struct, kw_only=True):
-    type: ItemKind | Literal["item_reference"] = "message"
-    id: ItemId = ""
+    """An item as a client sends it. Its type says which of the other fields count."""
+
+    type: Literal["message", "function_call", "function_call_output", "item_reference"] | None = (
+        None
+    )
+    id: ItemId | None = None
     role: Literal["user", "assistant", "system"] | None = None
-    content: list[Part] | None = None
-    call_id: ItemId = ""
+    content: list[GivenPart] | None = None
+    call_id: ItemId | None = None
     name: ItemId | None = None
     arguments: str | None = None
     output: str | None = None
 
     def to_item(self) -> Item:
-        if self.type == "item_reference":
+        if (kind := self.type or "message") == "item_reference":
             raise bad_request("An item_reference belongs in a response's input.", "item.type")
-        for name in _REQUIRED_FIELDS[self.type]:
+        for name in _REQUIRED_FIELDS[kind]:
             if getattr(self, name) is None:
-                raise bad_request(f"An item of the type {self.type!r} needs {name}.", name)
-        item = Item(self.type, self.role or "assistant", self.id or new_id("item"), "completed")
-        if self.type == "message":
-            item.write("\n".join(part.as_text() for part in self.content or ()))
+                raise bad_request(f"An item of the type {kind!r} needs {name}.", name)
+        item: Item
+        if kind == "message":
+            item = Message(self.role or "assistant")
+            item.write("\n".join(filter(None, (part.to_text() for part in self.content or ()))))
+        elif kind == "function_call":
+            item = FunctionCall(self.call_id or new_id("call"), self.name or "")
+            item.write(self.arguments or "")
         else:
-            item.call_id, item.name = self.call_id or new_id("call"), self.name or ""
-            item.write((self.arguments if self.type == "function_call" else self.output) or "")
+            item = FunctionOutput(self.call_id or "")
+            item.write(self.output or "")
+        item.id, item.status = self.id or item.id, "completed"
         return item
-
-
-_REQUIRED_FIELDS = {
-    "message": ("role", "content"),
-    "function_call": ("name", "arguments"),
-    "function_call_output": ("output",),
-}
 
 
 def no_audio_input() -> Failure:
@@ -130,51 +159,34 @@ def no_audio_input() -> Failure:
 
 
 def check_has_call(item: Item, earlier: Sequence[Item]) -> None:
-    """A tool's output that answers no call would never reach the model."""
-    answerable = (other.call_id for other in earlier if _is_whole_call(other))
-    if item.kind == "function_call_output" and item.call_id not in answerable:
+    """Refuses a tool's output that answers none of the `earlier` calls."""
+    calls = (c for c in earlier if isinstance(c, FunctionCall) and c.status == "completed")
+    if isinstance(item, FunctionOutput) and all(c.call_id != item.call_id for c in calls):
         message = f"No completed function_call has the call_id {quoted(item.call_id)}."
         raise Failure(Kind.INVALID, message, param="call_id", code="invalid_tool_call_id")
 
 
-def to_messages(instructions: str, items: Sequence[Item]) -> list[Message]:
-    """Templates want a result straight after its call, however late it came.
+def to_builder(instructions: str, history: Sequence[Item]) -> ConversationBuilder:
+    """Adds items to a new builder, but for cut calls, results without a call and unheard replies.
 
     This must stay on the loop, where another response may be writing to the items.
     """
-    results = _results_by_call(items)
-    messages = [Message("system", instructions)] if instructions else []
-    turn: Message | None = None  # the assistant's, while calls may still join it
-    due: list[Message] = []
-    for item in items:
-        if _is_whole_call(item):
-            if not turn:
-                messages.append(turn := Message("assistant"))
-            turn.tool_calls = turn.tool_calls or []
-            turn.tool_calls.append(ToolCall(item.call_id, FunctionCall(item.name, item.text)))
-            due += results[item]
+    builder, call_ids, is_empty = ConversationBuilder(), set(), not instructions
+    if instructions:
+        builder.add_message("system", [instructions])
+    for item in history:
+        if isinstance(item, FunctionCall) and item.status == "completed":
+            call_ids.add(item.call_id)
+            builder.add_call(item.call_id, item.name, item.text)
+        elif isinstance(item, FunctionOutput) and item.call_id in call_ids:
+            builder.add_result(ToolResult([item.text], item.call_id))
+        elif isinstance(item, Message) and item.role != "assistant":
+            builder.add_message(item.role, [item.text])
+        elif isinstance(item, Message) and item.heard:
+            builder.add_output([item.heard])
+        else:
             continue
-        messages += due
-        turn, due = None, []
-        if item.kind == "message" and item.text:
-            messages.append(Message(item.role, item.text))
-            turn = messages[-1] if item.role == "assistant" else None
-    messages += due
-    if not any(message.role == "user" for message in messages):
-        messages.append(Message("user", ""))  # for a greeting: many templates need a user's turn
-    return messages
-
-
-def _is_whole_call(item: Item) -> bool:
-    return item.kind == "function_call" and item.status == "completed"
-
-
-def _results_by_call(items: Sequence[Item]) -> dict[Item, list[Message]]:
-    results: dict[Item, list[Message]] = {}
-    latest: dict[str, list[Message]] = {}  # by call ID, which a client may use again
-    for item in items:
-        if _is_whole_call(item):
-            results[item] = latest[item.call_id] = []
-        elif item.kind == "function_call_output" and item.call_id in latest:
-            latest[item.call_id].append(Message("tool", item.text, tool_call_id=item.call_id))
-    return results
+        is_empty = False
+    if is_empty:
+        builder.add_message("user", [])  # for a greeting
+    return builder

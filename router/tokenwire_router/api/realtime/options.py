@@ -5,14 +5,17 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from tokenwire_router.api.openai.tools import Function, Tool, ToolMode, ToolName, forced_name
-from tokenwire_router.core.requests import Chat, SpeechRequest
-from tokenwire_router.errors import bad_request, unsupported
+from tokenwire_router.api.structs import ToolName
+from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice
+from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.requests import SpeechRequest
+from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
 from tokenwire_router.speech.audio.formats import FORMATS, AudioFormat
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.text.conversation import Conversation
 from tokenwire_router.typedefs import Json
+
+ANY_MODEL = "gpt-realtime"
 
 _PCM = {"type": "audio/pcm", "rate": 24_000}
 DEFAULTS: Json = {
@@ -44,6 +47,8 @@ _RENAMED_SINCE_BETA = {
 
 
 class WireFormat(msgspec.Struct):
+    """An audio format, as a session names it."""
+
     type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
     rate: int | None = None
 
@@ -57,6 +62,8 @@ class WireFormat(msgspec.Struct):
 
 
 class AudioOutput(SpeechOptions, kw_only=True):
+    """The `audio.output` settings."""
+
     format: WireFormat
     model: str | None = None
 
@@ -68,32 +75,41 @@ class AudioOutput(SpeechOptions, kw_only=True):
 
 
 class Audio(msgspec.Struct):
+    """The `audio` settings, as far as they have an effect."""
+
     output: AudioOutput
 
 
 class FunctionTool(msgspec.Struct):
-    """`tool_choice` names one in this form too."""
+    """An entry of `tools`. `tool_choice` names one in the same form."""
 
-    type: str = "function"
+    type: str | None = None
     name: ToolName | None = None
     description: str | None = None
     parameters: Json | None = None
 
-    def as_tool(self) -> Tool:
-        function = Function(self.name, self.description, self.parameters) if self.name else None
-        return Tool(self.type, function)
+    def to_tool(self, param: str = "tools") -> Tool:
+        if self.type not in (None, "function"):
+            raise unsupported(param, f"The type {quoted(self.type)} in {param}")
+        if not self.name:
+            raise bad_request(f"An entry of {param} does not name its function.", param)
+        return Tool(self.name, self.description or "", self.parameters or {})
 
 
 class Reasoning(msgspec.Struct):
+    """The `reasoning` settings."""
+
     effort: str | None = None
 
 
 class Options(msgspec.Struct, kw_only=True):
+    """A session's settings, checked and typed."""
+
     type: Literal["realtime", "transcription"]
     model: str
     instructions: str
     tools: Annotated[list[FunctionTool], msgspec.Meta(max_length=MAX_TOOLS)]
-    tool_choice: ToolMode | FunctionTool
+    tool_choice: Literal["none", "auto", "required"] | FunctionTool
     parallel_tool_calls: bool = True
     output_modalities: Annotated[list[Literal["text", "audio"]], msgspec.Meta(min_length=1)]
     max_output_tokens: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] | Literal["inf"]
@@ -103,7 +119,7 @@ class Options(msgspec.Struct, kw_only=True):
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        self.chat([])  # so that a bad tool is refused by the event that brought it
+        self._tools_and_choice()  # so that a bad tool is refused by the event that brought it
 
     @property
     def is_spoken(self) -> bool:
@@ -118,18 +134,21 @@ class Options(msgspec.Struct, kw_only=True):
         return None if isinstance(self.max_output_tokens, str) else self.max_output_tokens
 
     @property
-    def may_forget(self) -> bool:
+    def may_truncate(self) -> bool:
+        """Whether the oldest items may be deleted to make room."""
         return self.truncation != "disabled"
 
-    def chat(self, messages: list[Json]) -> Chat:
-        choice, effort = self.tool_choice, self.reasoning and self.reasoning.effort
-        conversation = Conversation(
-            messages,
-            [] if choice == "none" else [tool.as_tool().for_template() for tool in self.tools],
-            {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {},
-        )
-        forced_tool = forced_name(choice if isinstance(choice, str) else choice.as_tool())
-        return Chat(conversation, self.forces_call, forced_tool, self.parallel_tool_calls)
+    def conversation(self, builder: ConversationBuilder) -> Conversation:
+        """The conversation of the builder's turns, under these settings."""
+        tools, choice = self._tools_and_choice()
+        effort = self.reasoning.effort if self.reasoning else None
+        return builder.build(tools=tools, tool_choice=choice, thinking=Thinking(effort=effort))
+
+    def _tools_and_choice(self) -> tuple[list[Tool], ToolChoice]:
+        tools = [] if self.tool_choice == "none" else [tool.to_tool() for tool in self.tools]
+        if isinstance(self.tool_choice, FunctionTool):
+            return tools, ToolChoice("required", self.tool_choice.to_tool("tool_choice").name)
+        return tools, ToolChoice(self.tool_choice, None, self.parallel_tool_calls)
 
     def speech(self, model: str | None = None) -> SpeechRequest:
         output = self.audio.output
@@ -137,7 +156,7 @@ class Options(msgspec.Struct, kw_only=True):
 
 
 def merge(current: Json, update: Json) -> Json:
-    """A null leaves a field as it is, except among the input settings, where it means "off"."""
+    """Applies an update to settings. A null changes nothing, but turns an input setting off."""
     for old, new in _RENAMED_SINCE_BETA.items():
         if update.get(old) is not None:
             raise bad_request(f"{old} is the beta API's name. Use {new}.", old)

@@ -1,11 +1,15 @@
-"""Spells the core's events as those of a response's output items."""
+"""Writes a reply as the output items of a Realtime response, with their text and their audio."""
 
+from collections.abc import Callable
+from functools import partial
+
+from tokenwire_router.api.items import Events
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History
-from tokenwire_router.api.realtime.items import Item
+from tokenwire_router.api.realtime.items import FunctionCall, Item, Message
 from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.api.realtime.timeline import Timeline
-from tokenwire_router.core.events import Finish, TextSink
+from tokenwire_router.core.writer import Finish, ReplyWriter
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.text.reply.sections import CONTENT, Section
 from tokenwire_router.typedefs import Json
@@ -14,11 +18,11 @@ from tokenwire_router.typedefs import Json
 _MAX_DELTA_BYTES = 48_000
 
 
-class Output(TextSink):
-    """All content makes one message, and each call is an item too.
+class ItemWriter(ReplyWriter):
+    """Sends a reply as items: one message for all its content, and an item for each call.
 
-    Items end together with the response. So a client acts on no call until the words before it
-    have been sent, and on none at all if it cancels.
+    The items are closed together, with the response. So a client acts on no call until the words
+    before it have been sent, and on none at all if it cancels. `history` gets the items too.
     """
 
     def __init__(
@@ -31,115 +35,112 @@ class Output(TextSink):
         self._options = options
         self._history = history
         self._previous = history.items[-1] if history and history.items else None
-        self._message: Item | None = None
-        self._call: Item | None = None  # the one being written
-        self._places: dict[Item, Json] = {}
-        # A forced call cannot be resumed at another worker, only begun again, so it is sent whole.
-        self._held: list[Section | str] | None = [] if options.forces_call else None
+        self._message: Message | None = None
+        self._call: FunctionCall | None = None  # while the open section is a call
+        self._cut_item: Item | None = None
+        self._addresses: dict[Item, Json] = {}
 
     @property
-    def message(self) -> Item:
+    def message(self) -> Message:
+        """The message, which is opened by its first text or audio."""
         if not self._message:
             options = self._options
             timeline = Timeline(options.audio.output.speed) if options.is_spoken else None
-            self._message = self._open(Item("message", timeline=timeline), content_index=0)
-            self.send("content_part.added", self._message, part=_part(self._message))
+            self._message = Message(timeline=timeline)
+            self._open(self._message)
         return self._message
 
-    def begin(self, section: Section, now: float) -> None:
-        if self._held is not None:
-            self._held.append(section)
-        elif section is CONTENT:
-            self._call = None
-        else:
-            call = Item("function_call", call_id=section.call_id, name=section.name)
-            self._call = self._open(call, call_id=call.call_id)
+    def begin_section(self, section: Section) -> None:
+        self._call = None if section is CONTENT else FunctionCall(section.call_id, section.name)
+        if self._call:
+            self._open(self._call)
 
-    def feed(self, pieces: list[str], now: float) -> None:
-        if self._held is not None:
-            self._held += pieces
-        elif text := "".join(pieces):
-            item = self._call or self.message
-            item.write(text)
-            self.send(f"{_stem(item)}.delta", item, delta=text)
+    def write(self, texts: list[str], now: float) -> None:
+        item, text = self._call or self.message, "".join(texts)
+        item.write(text)
+        self.send_delta(item.event_stem, item, text)
 
-    def discard(self) -> bool:
-        if self._held:
-            self._held.clear()
-        return not self.items
+    def end_section(self, is_whole: bool) -> None:
+        if not is_whole:
+            self._cut_item = self._call or self._message
 
     def finish(self, finish: Finish) -> None:
         self.ending = finish
-        held, self._held = self._held or [], None
-        for event in held:
-            if isinstance(event, str):
-                self.feed([event], 0)
-            else:
-                self.begin(event, 0)
+
+    def discard(self) -> bool:
+        return not self.items
 
     def close(self) -> None:
-        for item in self.items:
-            item.status = "completed" if self._is_whole(item) else "incomplete"
-            if item.kind == "message":
-                self._close_content(item)
-            elif item.status == "completed":  # some clients run a call at this event
-                self.send(f"{_stem(item)}.done", item, name=item.name, arguments=item.written)
-            self._send_item("done", item)
+        """Closes the items. None is whole if the reply failed or was cancelled."""
+        for index, item in enumerate(self.items):
+            item.end(is_whole=bool(self.ending) and item is not self._cut_item)
+            self._send(item.closing_events(index))
             if self._history:
                 self._history.announce("done", item)
 
-    def send(self, kind: str, item: Item, **fields: object) -> None:
-        self._socket.send(f"response.{kind}", **self._places[item], **fields)
+    def send_delta(self, event_stem: str, item: Item, delta: str | bytes) -> None:
+        self._socket.send(f"{event_stem}.delta", **self._addresses[item], delta=delta)
 
-    def _is_whole(self, item: Item) -> bool:
-        if not self.ending:
-            return False
-        if item.kind == "function_call":
-            return not (item is self._call and self.ending.has_cut_call)
-        return self.ending.reason != "length" or bool(self._call)
-
-    def _open(self, item: Item, **place: object) -> Item:
-        ids = {"response_id": self._response_id, "item_id": item.id}
-        self._places[item] = ids | {"output_index": len(self.items)} | place
+    def _open(self, item: Item) -> None:
+        index = len(self.items)
         self.items.append(item)
-        self._send_item("added", item)
+        self._addresses[item] = {"response_id": self._response_id, **item.address(index)}
+        added, *others = item.opening_events(index)
+        self._send([added])
         if history := self._history:
             # It goes after what it answers, and before what the client has added since.
             is_there = self._previous in history.items
             previous_id = self._previous.id if self._previous and is_there else None
             history.insert(history.place_after(previous_id), item)
             self._previous = item
-        return item
+        self._send(others)
 
-    def _close_content(self, item: Item) -> None:
-        if item.timeline:
-            self.send("output_audio.done", item)
-            self.send(f"{_stem(item)}.done", item, transcript=item.written)
-        else:
-            self.send(f"{_stem(item)}.done", item, text=item.written)
-        self.send("content_part.done", item, part=_part(item))
+    def _send(self, events: Events) -> None:
+        for kind, fields in events:
+            self._socket.send(kind, response_id=self._response_id, **fields)
 
-    def _send_item(self, step: str, item: Item) -> None:
-        self._socket.send(
-            f"response.output_item.{step}",
-            response_id=self._response_id,
-            output_index=self._places[item]["output_index"],
-            item=item.to_json(),
-        )
+
+class HeldReply(ReplyWriter):
+    """Keeps a reply from a writer until its finish, so that it can start over unnoticed.
+
+    It is for a forced call, which cannot be resumed at another worker.
+    """
+
+    def __init__(self, writer: ReplyWriter) -> None:
+        self._writer = writer
+        self._held: list[Callable[[], None]] = []
+
+    def begin_section(self, section: Section) -> None:
+        self._held.append(partial(self._writer.begin_section, section))
+
+    def write(self, texts: list[str], now: float) -> None:
+        self._held.append(partial(self._writer.write, texts, now))
+
+    def end_section(self, is_whole: bool) -> None:
+        self._held.append(partial(self._writer.end_section, is_whole))
+
+    def finish(self, finish: Finish) -> None:
+        for deliver in self._held:
+            deliver()
+        self._writer.finish(finish)
+
+    def discard(self) -> bool:
+        self._held.clear()
+        return self._writer.discard()
 
 
 class AudioDeltas(SpeechSink):
-    """Sends the audio of an output's message, and notes where its sentences lie."""
+    """Sends the audio of a writer's message, and notes where its sentences lie."""
 
-    def __init__(self, socket: EventSocket, output: Output, bytes_per_second: int) -> None:
+    def __init__(self, socket: EventSocket, writer: ItemWriter, bytes_per_second: int) -> None:
         self._socket = socket
-        self._output = output
+        self._writer = writer
         self._bytes_per_second = bytes_per_second
 
     @property
     def _timeline(self) -> Timeline:
-        assert self._output.message.timeline
-        return self._output.message.timeline
+        assert self._writer.message.timeline
+        return self._writer.message.timeline
 
     def begin_segment(self, text: str, start_s: float) -> None:
         self._timeline.begin(text, start_s)
@@ -147,21 +148,9 @@ class AudioDeltas(SpeechSink):
     async def write_audio(self, data: bytes) -> None:
         for start in range(0, len(data), _MAX_DELTA_BYTES):
             delta = data[start : start + _MAX_DELTA_BYTES]
-            self._output.send("output_audio.delta", self._output.message, delta=delta)
+            self._writer.send_delta("response.output_audio", self._writer.message, delta)
             self._timeline.sent_s += len(delta) / self._bytes_per_second
             await self._socket.wait_until_sent()  # so that a cancel finds no audio queued
 
     def end_segment(self, segment: SpokenSegment) -> None:
         self._timeline.end(segment)
-
-
-def _stem(item: Item) -> str:
-    if item.kind == "function_call":
-        return "function_call_arguments"
-    return "output_audio_transcript" if item.timeline else "output_text"
-
-
-def _part(message: Item) -> Json:
-    if message.timeline:
-        return {"type": "audio", "transcript": message.written}
-    return {"type": "text", "text": message.written}

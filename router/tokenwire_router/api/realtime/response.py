@@ -2,28 +2,28 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
 from tokenwire_router.api.http.errors import error_json
-from tokenwire_router.api.openai.messages import Message, for_template
+from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History, without_older_half
-from tokenwire_router.api.realtime.items import Item, new_id, to_messages
-from tokenwire_router.api.realtime.models import is_speech_model, text_model_for
+from tokenwire_router.api.realtime.items import Item, to_builder
 from tokenwire_router.api.realtime.options import Options
-from tokenwire_router.api.realtime.output import AudioDeltas, Output
+from tokenwire_router.api.realtime.output import AudioDeltas, HeldReply, ItemWriter
 from tokenwire_router.api.serving import serving
 from tokenwire_router.context import RequestContext
-from tokenwire_router.core.events import Finish, Usage
+from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.speech import admit_speech
 from tokenwire_router.core.spoken import speak_reply
-from tokenwire_router.core.text import TextReply, admit_text
+from tokenwire_router.core.text import TextReply, plan_reply
+from tokenwire_router.core.version import Task
+from tokenwire_router.core.writer import Finish, Usage
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.speech.text_feed import TextFeed
@@ -35,7 +35,7 @@ _TOKENS_KEPT_FOR_A_REPLY = 1024
 
 
 @dataclass(slots=True, kw_only=True)
-class Order:
+class ResponseRequest:
     """What one `response.create` asks for."""
 
     options: Options
@@ -47,23 +47,27 @@ class Order:
 
 
 class Response:
-    def __init__(self, router: Router, socket: EventSocket, history: History, order: Order) -> None:
+    """One running response, which answers the conversation or reads it aloud."""
+
+    def __init__(
+        self, router: Router, socket: EventSocket, history: History, request: ResponseRequest
+    ) -> None:
         self.id = new_id("resp")
-        self.order = order
+        self.request = request
         self._router = router
         self._socket = socket
         self._history = history
-        self._options = options = order.options
-        joined = history if order.joins_conversation else None
-        self._output = Output(socket, self.id, options, joined)
+        self._options = options = request.options
+        joined = history if request.joins_conversation else None
+        self._writer = ItemWriter(socket, self.id, options, joined)
         self._audio = AudioDeltas(
-            socket, self._output, options.audio.output.format.bytes_per_second
+            socket, self._writer, options.audio.output.format.bytes_per_second
         )
         self._usage: Json | None = None
         self._failure: Failure | None = None
 
     def start(self, headers: Mapping[str, str]) -> asyncio.Task[None]:
-        """Cancelling the task cancels the response. However it ends, the client is told."""
+        """Starts the response as a task that may be cancelled. The client is told how it ends."""
         self._socket.send("response.created", response=self._to_json("in_progress"))
         self.task = asyncio.create_task(self._run({**headers, "x-request-id": self.id}))
         self.task.add_done_callback(self._close)
@@ -73,10 +77,11 @@ class Response:
         model = self._options.model
         try:
             with serving(self._router, "realtime:response", headers) as context:
-                self._router.budget.hold(context, self.order.num_bytes)
-                if is_speech_model(self._router.catalog, model):
+                self._router.budget.hold(context, self.request.num_bytes)
+                versions = self._router.catalog.versions
+                if any(v.task is Task.SPEAK and model in v.names for v in versions):
                     await self._read_aloud(context, model)
-                elif self.order.has_own_input and _READ_ALOUD.match(self._options.instructions):
+                elif self.request.has_own_input and _READ_ALOUD.match(self._options.instructions):
                     await self._read_aloud(context, None)
                 else:
                     await self._answer(context)
@@ -85,67 +90,62 @@ class Response:
 
     async def _read_aloud(self, context: RequestContext, model: str | None) -> None:
         """Reads the user's messages since the assistant last spoke."""
-        unread = takewhile(lambda item: item.role != "assistant", reversed(self.order.items))
+        unread = takewhile(lambda item: item.role != "assistant", reversed(self.request.items))
         text = "\n".join(reversed([item.text for item in unread if item.role == "user"]))
         if not text.strip():
             raise bad_request("There is no new user message to read aloud.", "input")
         if not self._options.is_spoken:
             raise bad_request("Reading aloud needs audio output.", "output_modalities")
         feed = TextFeed.of(text)
-        async with admit_speech(
-            self._router.catalog, context, self._options.speech(model)
-        ) as speech:
-            self._output.feed([text], 0)
+        async with admit_speech(self._router, context, self._options.speech(model)) as speech:
+            self._writer.write([text], 0)
             await speech.speak(feed, self._audio)
-        self._output.finish(Finish("stop"))
+        self._writer.finish(Finish("stop"))
         self._usage = _usage_json(Usage(speech.input_tokens, 0, 0, 0), speech.output_tokens)
 
     async def _answer(self, context: RequestContext) -> None:
-        async with self._admit_what_fits(context) as reply:
-            if not self._options.is_spoken:
-                self._usage = _usage_json(await reply.run([self._output]), 0)
+        options = self._options
+        writer = HeldReply(self._writer) if options.forces_call else self._writer
+        reply, kept = await self._plan_what_fits(context)
+        with reply:
+            if self.request.joins_conversation:
+                self._history.delete({*self.request.items} - {*kept})
+            if not options.is_spoken:
+                self._usage = _usage_json(await reply.run([writer]), 0)
                 return
-            async with admit_speech(
-                self._router.catalog, context, self._options.speech()
-            ) as speech:
-                usage = await speak_reply(reply, speech, self._output, self._audio)
-            self._usage = _usage_json(usage, speech.output_tokens)
+            async with admit_speech(self._router, context, options.speech()) as narration:
+                usage = await speak_reply(reply, narration, writer, self._audio)
+            self._usage = _usage_json(usage, narration.output_tokens)
 
-    @asynccontextmanager
-    async def _admit_what_fits(self, context: RequestContext) -> AsyncIterator[TextReply]:
-        """Leaves out the oldest turns until the model's context has room for a reply."""
-        catalog, order = self._router.catalog, self.order
-        model = text_model_for(catalog, self._options.model)
-        context_length = catalog.find_text(model).model.context_length
-        room = min(self._options.max_tokens or _TOKENS_KEPT_FOR_A_REPLY, context_length // 4)
-        may_forget = self._options.may_forget and not order.has_own_input
-        items = order.items
+    async def _plan_what_fits(self, context: RequestContext) -> tuple[TextReply, Sequence[Item]]:
+        """Plans without the oldest turns until a reply has room. Also returns the items it kept."""
+        options, items = self._options, self.request.items
+        model_name = options.model
+        if self._router.catalog.stands_for(model_name):  # so that a failover keeps to one model
+            model_name = self._router.catalog.find(model_name, Task.GENERATE).model.name
+        may_truncate = options.may_truncate and not self.request.has_own_input
         while True:
-            fewer = without_older_half(items) if may_forget else None
-            num_bytes = order.num_bytes + sum(item.num_bytes for item in items)
-            messages = to_messages(self._options.instructions, items)
-            request = await offload(num_bytes, partial(self._request, model, messages, num_bytes))
-            async with AsyncExitStack() as admission:
-                try:
-                    reply = await admission.enter_async_context(
-                        admit_text(catalog, context, request)
-                    )
-                except Failure as failure:
-                    if not (fewer and failure.kind is Kind.PROMPT_TOO_LONG):
-                        raise
-                else:
-                    if not fewer or reply.prompt_tokens + room <= context_length:
-                        if order.joins_conversation:
-                            self._history.delete({*order.items} - {*items})
-                        yield reply
-                        return
+            fewer = without_older_half(items) if may_truncate else None
+            num_bytes = self.request.num_bytes + sum(item.num_bytes for item in items)
+            builder = to_builder(options.instructions, items)
+            asked = await offload(num_bytes, partial(self._ask, model_name, builder, num_bytes))
+            try:
+                reply = await plan_reply(self._router, context, asked)
+            except Failure as failure:
+                if not (fewer and failure.kind is Kind.PROMPT_TOO_LONG):
+                    raise
+            else:
+                length = reply.model.context_length
+                room = min(options.max_tokens or _TOKENS_KEPT_FOR_A_REPLY, length // 4)
+                if not fewer or reply.prompt_tokens + room <= length:
+                    return reply, items
             items = fewer
 
-    def _request(self, model: str, messages: list[Message], num_bytes: int) -> TextRequest:
+    def _ask(self, model_name: str, builder: ConversationBuilder, num_bytes: int) -> TextRequest:
         options = self._options
         return TextRequest(
-            model=model,
-            prompt=options.chat(for_template(messages)),
+            model=model_name,
+            prompt=options.conversation(builder),
             num_bytes=num_bytes,
             seed=options.seed,
             max_tokens=options.max_tokens,
@@ -155,7 +155,7 @@ class Response:
         )
 
     def _close(self, task: asyncio.Task[None]) -> None:
-        ending, details = self._output.ending, {}
+        ending, details = self._writer.ending, {}
         if self._failure:
             status, details = "failed", error_json(self._failure)
         elif not ending:
@@ -164,7 +164,7 @@ class Response:
             status, details = "incomplete", {"reason": "max_output_tokens"}
         else:
             status = "completed"
-        self._output.close()
+        self._writer.close()
         self._socket.send("response.done", response=self._to_json(status, details))
 
     def _to_json(self, status: str, details: Json | None = None) -> Json:
@@ -175,12 +175,12 @@ class Response:
             "object": "realtime.response",
             "status": status,
             "status_details": {"type": status, **details} if details else None,
-            "output": [item.to_json() for item in self._output.items],
-            "conversation_id": self._history.id if self.order.joins_conversation else None,
+            "output": [item.to_json() for item in self._writer.items],
+            "conversation_id": self._history.id if self.request.joins_conversation else None,
             "output_modalities": options.output_modalities,
             "max_output_tokens": options.max_output_tokens,
             "audio": {"output": {"format": audio_format, "voice": audio.voice_name}},
-            "metadata": self.order.metadata,
+            "metadata": self.request.metadata,
             "usage": self._usage,
         }
 

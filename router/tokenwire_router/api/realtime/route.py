@@ -5,8 +5,8 @@ from aiohttp import web
 from tokenwire_router.api.http.access import offered_subprotocols
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.realtime.event_socket import SUBPROTOCOL, EventSocket
-from tokenwire_router.api.realtime.models import ANY_MODEL, check_model
-from tokenwire_router.api.realtime.session import Session
+from tokenwire_router.api.realtime.options import ANY_MODEL
+from tokenwire_router.api.realtime.session import Session, check_model
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.limits import MAX_SESSIONS
 

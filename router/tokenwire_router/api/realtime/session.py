@@ -10,23 +10,26 @@ import msgspec
 from aiohttp import WSCloseCode
 
 from tokenwire_router.api.http.errors import error_json
-from tokenwire_router.api.http.parsing import decode_object, to_struct
+from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime import client_events as events
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History
 from tokenwire_router.api.realtime.items import (
     GivenItem,
     Item,
+    Message,
     check_has_call,
-    new_id,
     no_audio_input,
 )
-from tokenwire_router.api.realtime.models import check_model, is_alias
 from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
-from tokenwire_router.api.realtime.response import Order, Response
+from tokenwire_router.api.realtime.response import Response, ResponseRequest
+from tokenwire_router.api.structs import to_struct
 from tokenwire_router.context import RequestContext
+from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.core.router import Router
-from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.core.version import Task
+from tokenwire_router.errors import Failure, Kind, bad_request
+from tokenwire_router.runtime.bounded_json import decode_object
 from tokenwire_router.runtime.limits import (
     IDLE_TIMEOUT_S,
     MAX_EVENT_BYTES,
@@ -37,7 +40,15 @@ from tokenwire_router.runtime.offload import offload
 from tokenwire_router.typedefs import Json
 
 
+def check_model(catalog: Catalog, name: str) -> None:
+    """Refuses a session's model that is not served. OpenAI's name is good if any model is."""
+    if not (catalog.stands_for(name) is Task.GENERATE and catalog.names()):
+        catalog.find(name)
+
+
 class Session:
+    """A Realtime session: its settings, its conversation and its running responses."""
+
     def __init__(
         self,
         router: Router,
@@ -72,6 +83,7 @@ class Session:
         await asyncio.wait(tasks)
 
     async def _wait_for_end(self) -> None:
+        """Returns when the session has been idle for too long, or the router has drained it."""
         while not self._router.is_draining:
             idle_s = 0 if self._responses else time.monotonic() - self._active_at
             if idle_s >= IDLE_TIMEOUT_S:
@@ -114,7 +126,11 @@ class Session:
             case events.DeleteItem():
                 history.delete([history.find(event.item_id, "delete")])
             case events.TruncateItem():
-                history.find(event.item_id, "truncate").truncate(event.audio_end_ms / 1000)
+                item = history.find(event.item_id, "truncate")
+                if not (isinstance(item, Message) and item.timeline):
+                    message = "Only an assistant's spoken message can be truncated."
+                    raise bad_request(message, "item_id")
+                item.truncate(event.audio_end_ms / 1000)
                 send("conversation.item.truncated", **msgspec.structs.asdict(event))
             case events.CreateResponse():
                 self._respond(event.response, num_bytes)
@@ -138,7 +154,8 @@ class Session:
     def _merge(self, update: Json) -> Json:
         settings, catalog = merge(self._settings, update), self._router.catalog
         if isinstance(model := settings["model"], str) and model != self._options.model:
-            if is_alias(catalog, model):  # the Agents SDK sends its default, whatever the URL says
+            if catalog.stands_for(model) is Task.GENERATE:
+                # The Agents SDK sends its default, whatever the URL says.
                 settings["model"] = self._options.model
             else:
                 check_model(catalog, model)
@@ -148,7 +165,7 @@ class Session:
         history = self._history
         check_has_call(item, history.items[: history.place_after(previous_id)])
         self._hold(item.num_bytes)
-        history.add(item, previous_id, may_forget=self._options.may_forget)
+        history.add(item, previous_id, may_truncate=self._options.may_truncate)
 
     def _respond(self, given: Json, num_bytes: int) -> None:
         fields, options = to_struct(given, events.ResponseFields), self._options
@@ -162,9 +179,9 @@ class Session:
             message = f"A session is limited to {MAX_RESPONSES_PER_SESSION} responses at a time."
             raise Failure(Kind.OVERLOADED, message, code="too_many_responses")
         if joins_conversation:
-            self._history.make_room(may_forget=options.may_forget)
+            self._history.make_room(may_truncate=options.may_truncate)
 
-        order = Order(
+        request = ResponseRequest(
             options=options,
             items=self._history.items[:] if fields.input is None else self._gather(fields.input),
             has_own_input=fields.input is not None,
@@ -172,15 +189,17 @@ class Session:
             metadata=fields.metadata,
             num_bytes=num_bytes + self._num_settings_bytes,
         )
-        response = Response(self._router, self._socket, self._history, order)
+        response = Response(self._router, self._socket, self._history, request)
         self._responses.append(response)
         response.start(self._headers).add_done_callback(lambda _: self._forget(response))
 
     def _gather(self, given: list[GivenItem]) -> list[Item]:
+        """The items of a response's own `input`, with references looked up."""
         items: list[Item] = []
+        find = self._history.find
         for entry in given:
             is_reference = entry.type == "item_reference"
-            item = self._history.find(entry.id, "reference") if is_reference else entry.to_item()
+            item = find(entry.id or "", "reference") if is_reference else entry.to_item()
             if item not in items:  # else a short event could repeat a long item many times
                 check_has_call(item, items)
                 items.append(item)
@@ -198,13 +217,14 @@ class Session:
         await asyncio.wait([response.task])
 
     def _find_response(self, response_id: str | None) -> Response | None:
-        """With no ID, the one that is writing to the conversation."""
+        """The running response with that ID, or with none the one that writes the conversation."""
         for response in self._responses:
-            if response.id == response_id if response_id else response.order.joins_conversation:
+            if response.id == response_id if response_id else response.request.joins_conversation:
                 return response
         return None
 
     def _hold(self, num_more_bytes: int) -> None:
+        """Holds the byte budget for all that the session keeps, and that much more."""
         kept = self._num_settings_bytes + self._history.num_bytes
         self._router.budget.hold(self._context, kept + num_more_bytes)
 
@@ -214,7 +234,7 @@ class Session:
 
 
 def _read_settings(settings: Json) -> tuple[Options, int]:
-    """Also gives what they take in memory. They must fit the event that repeats them."""
+    """Checks settings, which must fit one event. Returns them, and their size in memory."""
     data = msgspec.json.encode(settings)
     if len(data) > MAX_EVENT_BYTES:
         message = f"A session's settings are limited to {MAX_EVENT_BYTES >> 20} MiB in all."

@@ -12,6 +12,8 @@ _WORD = re.compile(r"\s*(?:[^\s\u2e80-\U0010ffff]+|\S)")
 
 
 class Timeline:
+    """The times of the sentences of one spoken message."""
+
     def __init__(self, speed: float) -> None:
         self.sent_s = 0.0
         self._speed = speed
@@ -30,7 +32,7 @@ class Timeline:
         self._is_last_open = False
 
     def count_heard(self, transcript: str, heard_s: float) -> int:
-        """In characters. Within a sentence, its words are taken to be evenly paced."""
+        """How many characters were heard by `heard_s`, if a sentence's words are evenly paced."""
         heard_s, num_heard, position = min(heard_s, self.sent_s), 0, 0
         for segment in self._segments:
             text, start_s, end_s = segment

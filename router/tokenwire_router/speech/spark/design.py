@@ -4,6 +4,7 @@ from msgspec.structs import asdict
 
 from tokenwire_router.bicodec.spec import GLOBAL_CODES_PER_VOICE
 from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.spark.prompts import SparkPrompts
 from tokenwire_router.speech.voice_store import VoiceAttributes, VoiceStyle
@@ -18,7 +19,7 @@ async def design_voice(
     async def choose(step: int, prompt: list[int], group: str, count: int) -> list[int]:
         request = prompts.choice_request(prompt, group, count)
         step_seed = None if seed is None else seed + step
-        with permit.generate(request, lambda *_: None, seed=step_seed) as generation:
+        with permit.generate(request, Listener(), seed=step_seed) as generation:
             await generation.wait()
         values = {token_id: value for value, token_id in enumerate(prompts.token_groups[group])}
         chosen = [values[token_id] for token_id in generation.token_ids if token_id in values]

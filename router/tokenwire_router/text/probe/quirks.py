@@ -1,52 +1,36 @@
-"""Finds out, by trying it, which conversations a chat template cannot take as they are."""
+"""Finds a chat template's quirks, by rendering conversations that strict templates stumble on."""
 
 import re
-from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
-from tokenwire_router.text import conversation as reshape
-from tokenwire_router.text.conversation import Messages, Render
-from tokenwire_router.typedefs import Json
+from tokenwire_router.text.probe.dialect import DialectProbe
+from tokenwire_router.text.probe.samples import (
+    TOOL,
+    TOOLS,
+    Render,
+    answer,
+    calling,
+    message,
+    result,
+    user,
+)
+from tokenwire_router.text.prompt import reshape
+from tokenwire_router.text.prompt.messages import Messages
+from tokenwire_router.text.prompt.quirks import TemplateQuirks
+from tokenwire_router.text.prompt.reshape import Remedy
+from tokenwire_router.text.prompt.thinking import EFFORTS, NO_THINK, Switch, ThinkingControls
+from tokenwire_router.text.reply.dialects.syntax import Dialect
+from tokenwire_router.text.reply.marks import ReplyMarks
+from tokenwire_router.text.reply.spec import ReplySpec
 
-NAME = "probe_tool"
-ARGUMENTS = {"count": 7, "tags": ["a", "b"], "text": "two words"}
-_PROPERTIES = {
-    "count": {"type": "integer", "description": "How many."},
-    "tags": {"type": "array", "items": {"type": "string"}, "description": "Which."},
-    "text": {"type": "string", "description": "What."},
-}
-_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": ["text"]}
-TOOLS = [
-    {"type": "function", "function": {"name": NAME, "description": "Try.", "parameters": _SCHEMA}}
-]
-
-Reshape = Callable[[Messages], Messages]
-
-
-def _say(role: str, label: str) -> Json:
-    return {"role": role, "content": f"probe-{label}"}
-
-
-user, answer = partial(_say, "user"), partial(_say, "assistant")
-
-
-def calling(*call_ids: str) -> Json:
-    function = {"name": NAME, "arguments": ARGUMENTS}
-    calls = [{"id": f"call_{n}", "type": "function", "function": function} for n in call_ids]
-    return {"role": "assistant", "content": "", "tool_calls": calls}
-
-
-def _result(call_id: str) -> Json:
-    return _say("tool", f"R{call_id}") | {"tool_call_id": f"call_{call_id}", "name": NAME}
-
-
-_ASK, _SYSTEM, _DEVELOPER = user("Q"), _say("system", "S"), _say("developer", "D")
+_ASK, _SYSTEM, _DEVELOPER = user("Q"), message("system", "S"), message("developer", "D")
 _THOUGHT = {"reasoning_content": "probe-T"}
 _TURN = [_ASK, answer("A")]
 
 # Each shape of conversation with its remedy, in the order in which remedies apply.
-_TRIALS: list[tuple[Messages, Reshape]] = [
-    ([_SYSTEM, _say("system", "S2"), _ASK], reshape.join_first_instructions),
+_TRIALS: list[tuple[Messages, Remedy]] = [
+    ([_SYSTEM, message("system", "S2"), _ASK], reshape.join_first_instructions),
     ([_SYSTEM, _DEVELOPER, _ASK], reshape.developer_as_system),
     ([_SYSTEM, _ASK], reshape.first_instructions_as_user),
     ([*_TURN, _SYSTEM, user("Q2")], partial(reshape.late_instructions_as_user, "system")),
@@ -56,73 +40,101 @@ _TRIALS: list[tuple[Messages, Reshape]] = [
     ([_ASK, user("Q2")], partial(reshape.join_repeated, "user")),
     ([*_TURN, answer("A2"), user("Q2")], partial(reshape.join_repeated, "assistant")),
     ([_ASK, answer("A") | {"content": ""}, user("Q2")], reshape.fill_empty_answers),
-    ([_ASK, calling("1"), _result("1"), user("Q2")], reshape.alternate_around_calls),
+    ([_ASK, calling("1"), result("1"), user("Q2")], reshape.alternate_around_calls),
 ]
-_TWO_CALLS = [_ASK, calling("1", "2"), _result("1"), _result("2")]
-_REMARK = [_ASK, calling("1") | _THOUGHT | {"content": "Well."}, _result("1")]
-_FORMS_OF_REASONING = ("reasoning_content", "thinking", "reasoning", "tool_plan", "part")
+_ONE_CALL = [_ASK, calling("1") | _THOUGHT, result("1")]
+_TWO_CALLS = [_ASK, calling("1", "2"), result("1"), result("2")]
+_REMARK = [_ASK, calling("1") | _THOUGHT | {"content": "Well."}, result("1")]
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "tool_plan", "part")
+# In quotes, it would only be a part that the template has printed as it stands.
+_SHOWN_THOUGHT = re.compile(r"""probe-T(?!['"])""")
+_SWITCHES = (
+    Switch("enable_thinking", False, True),
+    Switch("thinking", False, True),
+    Switch("thinking_budget", 0, -1),
+)
+_JINJA_CODE = re.compile(r"\{[%{].*?[%}]\}", re.DOTALL)
 
 
-class Habits:
-    """A conversation is reshaped only if the template would refuse it, or lose some of it."""
+def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
+    """Learns what the template that `probe` renders needs of a conversation."""
+    code, dialect = " ".join(_JINJA_CODE.findall(probe.source)), marks.dialect
+    shows_tools = bool(re.search(r"\btools\b", code))
+    quirks = TemplateQuirks(
+        takes_tools=shows_tools or probe.confirms(dialect),
+        shows_tools=shows_tools,
+        knows_developer=bool(re.search(r"""["']developer["']""", code)),
+        call_ids=dialect.call_ids if dialect else "any",
+        needs_text_arguments=bool(dialect and probe.needs_text_arguments(dialect)),
+        thinking=_find_thinking_controls(probe.render, probe.source, dialect),
+    )
+    written = [probe.source]  # all that the template is seen to write
 
-    def __init__(self, render: Render, in_dialect: Reshape, takes_tools: bool) -> None:
-        """`in_dialect` spells the calls of a conversation as the template needs them."""
-        self._render = render
-        self._in_dialect = in_dialect
-        self._tools = TOOLS if takes_tools else []
-        self._form_of_reasoning = _FORMS_OF_REASONING[0]
-        self.samples: list[str] = []  # prompts that show all the marks which the template writes
-
-        loop = [_ASK, calling("1") | _THOUGHT, _result("1")]
-        for form in _FORMS_OF_REASONING if takes_tools else ():
-            # In quotes, it would only be a part that the template has printed as it stands.
-            if re.search(
-                r"""probe-T(?!['"])""", self._try(reshape.with_reasoning_as(form, loop)) or ""
-            ):
-                self._form_of_reasoning = form
-                break
-
-        self._always: list[Reshape] = []
-        self._if_refused: list[Reshape] = []
-        for messages, remedy in _TRIALS:
-            labels = re.findall(r"probe-\w+", str([m["content"] for m in messages]))
-            prompt = self._try(messages)
-            self._note(remedy, prompt, all(label in (prompt or "") for label in labels))
-        if takes_tools:
-            two, one = self._try(_TWO_CALLS), self._try(loop) or ""
-            loses_one = (two or "").count("two words") == one.count("two words") > 0
-            self._note(reshape.one_call_a_turn, two, not loses_one)
-            self._note(reshape.remarks_into_reasoning, self._try(_REMARK), True)
-
-    def attempts(
-        self, messages: Messages, tools: list[Json]
-    ) -> Iterator[tuple[Messages, list[Json]]]:
-        """The forms in which to offer a conversation, until the template takes one."""
-        yield (usual := self._reshaped(messages, self._always)), tools
-        if (mended := self._reshaped(messages, self._if_refused)) != usual:
-            yield mended, tools
-        if (plain := [reshape.with_plain_schema(tool) for tool in tools]) != tools:
-            yield usual, plain
-            yield mended, plain
-
-    def _reshaped(self, messages: Messages, remedies: list[Reshape]) -> Messages:
-        for remedy in remedies:
-            messages = remedy(messages)
-        return self._spell(messages)
-
-    def _spell(self, messages: Messages) -> Messages:
-        if self._form_of_reasoning != "reasoning_content":
-            messages = reshape.with_reasoning_as(self._form_of_reasoning, messages)
-        return self._in_dialect(messages)
-
-    def _try(self, messages: Messages) -> str | None:
-        prompt = self._render(self._spell(messages), self._tools, {})
-        self.samples.append(prompt or "")
+    def render(messages: Messages) -> str | None:
+        prompt = probe.render(quirks.adapt(messages), TOOLS if quirks.takes_tools else [], {})
+        written.append(prompt or "")
         return prompt
 
-    def _note(self, remedy: Reshape, prompt: str | None, is_whole: bool) -> None:
-        if prompt is not None and not is_whole:
-            self._always.append(remedy)
-        if prompt is None or not is_whole:
-            self._if_refused.append(remedy)
+    for field in _REASONING_FIELDS if quirks.takes_tools else ():
+        if _SHOWN_THOUGHT.search(render(reshape.with_reasoning_as(field, _ONE_CALL)) or ""):
+            quirks = replace(quirks, reasoning_field=field)
+            break
+
+    # For each remedy: the prompt of its trial, if there is one, and whether that lost nothing.
+    outcomes: list[tuple[Remedy, str | None, bool]] = []
+    for messages, remedy in _TRIALS:
+        prompt = render(messages)
+        outcomes.append((remedy, prompt, all(m["content"] in (prompt or "") for m in messages)))
+    if quirks.takes_tools:
+        two, one = render(_TWO_CALLS), render(_ONE_CALL) or ""
+        loses_one = (two or "").count("two words") == one.count("two words") > 0
+        outcomes.append((reshape.one_call_a_turn, two, not loses_one))
+        outcomes.append((reshape.remarks_into_reasoning, render(_REMARK), True))
+    quirks = replace(
+        quirks,
+        remedies=tuple(
+            r for r, prompt, is_whole in outcomes if prompt is not None and not is_whole
+        ),
+        fallback_remedies=tuple(
+            r for r, prompt, is_whole in outcomes if prompt is None or not is_whole
+        ),
+    )
+    return _with_control_tokens(quirks, probe, marks, "\0".join(written))
+
+
+def _find_thinking_controls(
+    render: Render, source: str, dialect: Dialect | None
+) -> ThinkingControls:
+    def prompt(**variables: object) -> str | None:
+        return render([_ASK], (), variables)
+
+    working = (s for s in _SWITCHES if prompt(**{s.name: s.off}) != prompt(**{s.name: s.on}))
+    switch = next(working, None)
+    efforts = (dialect and dialect.efforts) or tuple(
+        level
+        for level in EFFORTS
+        if prompt(reasoning_effort=level, enable_thinking=level != "none") is not None
+    )
+    return ThinkingControls(switch, not switch and NO_THINK in source, efforts)
+
+
+def _with_control_tokens(
+    quirks: TemplateQuirks, probe: DialectProbe, marks: ReplyMarks, written: str
+) -> TemplateQuirks:
+    """Sorts out the added tokens that a client's text must not be read as."""
+    is_special, turn_marks = probe.added_tokens, marks.turn_marks
+    widest = ReplySpec([TOOL], dialect=marks.dialect, turn_marks=turn_marks, reasoning="possible")
+    in_replies = widest.mark_text + marks.declared_mark_text
+    layout = "\0".join(turn_marks.layout if turn_marks else ())
+    # Other added tokens, such as Gemma's <table>, are words that the model knows.
+    control = [t for t in is_special if is_special[t] or t in written or t in in_replies]
+    parting = [t for t in control if t in written and t not in in_replies]
+    return replace(
+        quirks,
+        control_tokens=tuple(control),
+        # Earlier replies hold the model's own marks, like </think>, which templates look for.
+        reply_control_tokens=tuple(
+            t for t in control if is_special[t] or t in layout or t not in in_replies
+        ),
+        turn_tokens=tuple(parting) if any(t in probe.start_of_turn for t in parting) else (),
+    )

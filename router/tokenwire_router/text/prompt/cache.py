@@ -34,7 +34,7 @@ class PromptCache:
         self._lock = threading.Lock()
 
     def encode(self, text: str, salt: str = "") -> pb.GenerateRequest:
-        """Gives a request that holds only the prompt. What one salt left, no other finds."""
+        """Encodes a prompt into a request that holds nothing else. Salts share no pieces."""
         salted = hashlib.sha256(f"{len(salt)}:{salt}".encode())
         packed = []
         for piece in self._cut(text):

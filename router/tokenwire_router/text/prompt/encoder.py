@@ -23,6 +23,8 @@ _MOST_CHARS_UNDER_THE_GIL = 8192
 
 
 class Encoder:
+    """Encodes text with fastokens where that gives the same IDs, and else with `reference`."""
+
     def __init__(self, reference: Tokenizer, is_byte_level: bool) -> None:
         self._fast = _load_fast_twin(reference) if is_byte_level else None
         self._reference = reference
@@ -33,7 +35,7 @@ class Encoder:
         return self._fast is not None
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
-        """A batch of one makes each library let go of the GIL, but costs a change of thread."""
+        """Returns the token IDs. A long text goes as a batch of one, which releases the GIL."""
         encoding = None
         if self._fast is not None and not is_escaped(text):
             with suppress(ValueError):  # as for a run of spaces too long for its regex engine

@@ -1,42 +1,67 @@
 """Runs a chat template as `apply_chat_template` does, without its two deep copies of the messages.
 
-Those are for callers with rich objects, and would be a third of the cost of a long agent turn. This
-is the router's one use of a private name of transformers.
+Those would be a third of the cost of a long agent turn. Leaving them out takes a private function
+of transformers, so a trial at start-up shows that it still gives the same prompt.
 """
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from jinja2 import Template
 from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import _compile_jinja_template
+from transformers.utils import chat_template_utils
 
-from tokenwire_router.text.conversation import Messages
+from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
+
+log = logging.getLogger(__name__)
+
+_TRIAL_TEMPLATE = "{{ eos_token }}{{ [messages, tools, documents, note] | tojson }}"
 
 
 class TemplateRunner:
+    """Renders messages and tools with the template of one tokenizer."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
         self._tokenizer = tokenizer
         self._given: Json = {**tokenizer.special_tokens_map, "documents": None}
         self._compile = cache(_compile)  # a model has a template, or a few
+        self.is_direct = self._passes_trial()
+        if not self.is_direct:
+            log.warning("With this release of transformers, long prompts take longer to write")
 
     def run(self, messages: Messages, tools: Sequence[Json], variables: Json) -> str:
-        """All that it is given must be plain JSON, with no message field that is None."""
-        tokenizer = self._tokenizer
+        """Returns the prompt. All arguments are plain JSON, and no message has a null field."""
         offered: Any = list(tools) or None
-        if variables.get("continue_final_message"):  # the library knows where to cut such a prompt
-            return str(
-                tokenizer.apply_chat_template(messages, offered, tokenize=False, **variables)
-            )
-        template = self._compile(tokenizer.get_chat_template(None, offered))
         messages = [_with_thinking(m) if "reasoning_content" in m else m for m in messages]
-        return str(template.render(self._given | variables, messages=messages, tools=offered))
+        # Only the library knows where to cut the prompt of a message that is continued.
+        is_direct = self.is_direct and not variables.get("continue_final_message")
+        render = self._render_directly if is_direct else self._render_by_library
+        return render(
+            self._tokenizer.get_chat_template(None, offered), messages, offered, variables
+        )
+
+    def _render_directly(self, source: str, messages: Messages, tools: Any, variables: Json) -> str:
+        return self._compile(source).render(self._given | variables, messages=messages, tools=tools)
+
+    def _render_by_library(
+        self, source: str, messages: Messages, tools: Any, variables: Json
+    ) -> str:
+        apply = self._tokenizer.apply_chat_template
+        return str(apply(messages, tools, chat_template=source, tokenize=False, **variables))
+
+    def _passes_trial(self) -> bool:
+        trial = _TRIAL_TEMPLATE, [{"role": "user", "content": "<é>"}], [{"a": 1}], {"note": 1}
+        with suppress(Exception):  # nothing is promised of a private function
+            return self._render_directly(*trial) == self._render_by_library(*trial)
+        return False
 
 
 def _compile(source: str) -> Template:
-    template: Template = _compile_jinja_template(source)
+    template: Template = chat_template_utils._compile_jinja_template(source)
     template.globals = dict(template.globals)  # each rendering copies them, slowly from a ChainMap
     return template
 

@@ -1,56 +1,67 @@
-"""Says how much to think in the words that a model's template knows."""
+"""Tells a model how much to reason, in the words that its template knows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tokenwire_router.text.conversation import Messages, Render
-from tokenwire_router.text.probe.quirks import user
+from tokenwire_router.conversation import Conversation
+from tokenwire_router.text.prompt.messages import Messages
+from tokenwire_router.typedefs import Json
 
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-
-# A variable, with its values for off and on.
-_SWITCHES: tuple[tuple[str, Any, Any], ...] = (
-    ("enable_thinking", False, True),
-    ("thinking", False, True),
-    ("thinking_budget", 0, -1),
-)
-_SPOKEN_SWITCH = "/no_think"
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+NO_THINK = "/no_think"
 
 
+class Switch(NamedTuple):
+    """A template variable that turns reasoning off and on."""
+
+    name: str
+    off: Any
+    on: Any
+
+
+@dataclass(frozen=True)
 class ThinkingControls:
-    """Clients set `enable_thinking` and `reasoning_effort`, whatever the model."""
+    """The means that one template has to steer reasoning."""
 
-    def __init__(self, render: Render, source: str, known_efforts: Sequence[str]) -> None:
-        def prompt(**variables: Any) -> str | None:
-            return render([user("Q")], (), variables)
+    switch: Switch | None
+    obeys_no_think: bool  # it has no switch, but the model obeys `NO_THINK` in its system message
+    efforts: Sequence[str]  # the values of `reasoning_effort` that it takes
 
-        working = (s for s in _SWITCHES if prompt(**{s[0]: s[1]}) != prompt(**{s[0]: s[2]}))
-        self._switch = next(working, None)
-        self._is_told_in_words = not self._switch and _SPOKEN_SWITCH in source
-        self._efforts = known_efforts or [
-            level
-            for level in _EFFORTS
-            if prompt(reasoning_effort=level, enable_thinking=level != "none") is not None
-        ]
-
-    def variables(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        variables = dict(given)
-        if self._switch and isinstance(thinks := given.get("enable_thinking"), bool):
-            name, off, on = self._switch
-            variables.setdefault(name, on if thinks else off)
-        if (effort := given.get("reasoning_effort")) in _EFFORTS and effort not in self._efforts:
-            variables["reasoning_effort"] = self._nearest(effort)
+    def variables(self, conversation: Conversation) -> Json:
+        """The template's variables: the client's own, over those that its thinking implies."""
+        variables = _common_variables(conversation)
+        if self.switch and isinstance(is_on := variables.get("enable_thinking"), bool):
+            variables.setdefault(self.switch.name, self.switch.on if is_on else self.switch.off)
+        if (effort := variables.get("reasoning_effort")) in EFFORTS and effort not in self.efforts:
+            variables["reasoning_effort"] = self._nearest_effort(effort)
         return variables
 
-    def messages(self, messages: Messages, given: Mapping[str, Any]) -> Messages:
-        if not (self._is_told_in_words and given.get("enable_thinking") is False):
+    def add_no_think(self, messages: Messages, variables: Json) -> Messages:
+        """Turns reasoning off in the system message, if that is wanted and the only way."""
+        if not (self.obeys_no_think and variables.get("enable_thinking") is False):
             return messages
         if messages and (first := messages[0])["role"] == "system":
-            return [first | {"content": f"{first['content']} {_SPOKEN_SWITCH}"}, *messages[1:]]
-        return [{"role": "system", "content": _SPOKEN_SWITCH}, *messages]
+            return [first | {"content": f"{first['content']} {NO_THINK}"}, *messages[1:]]
+        return [{"role": "system", "content": NO_THINK}, *messages]
 
-    def _nearest(self, effort: str) -> str:
-        """Of two that are as near, the higher. Who asks for some thought never gets none."""
-        levels = [level for level in reversed(self._efforts) if level != "none"]
-        wanted = _EFFORTS.index(effort)
-        return min(levels, key=lambda level: abs(_EFFORTS.index(level) - wanted), default=effort)
+    def _nearest_effort(self, effort: str) -> str:
+        """The known level that is nearest to `effort`, or the higher of two. It is never "none"."""
+        levels = [level for level in reversed(self.efforts) if level != "none"]
+        wanted = EFFORTS.index(effort)
+        return min(levels, key=lambda level: abs(EFFORTS.index(level) - wanted), default=effort)
+
+
+def _common_variables(conversation: Conversation) -> Json:
+    """Says a request's thinking in the two variables that most templates know."""
+    thinking, variables = conversation.thinking, {}
+    is_on: Any = thinking.is_on
+    if thinking.budget == 0 and not conversation.is_constrained:
+        is_on = False
+    elif is_on is None and thinking.effort:
+        is_on = thinking.effort != "none"
+    if is_on is not None:
+        variables["enable_thinking"] = is_on
+    if thinking.effort and is_on == (thinking.effort != "none"):  # else they contradict each other
+        variables["reasoning_effort"] = thinking.effort
+    return variables | conversation.template_variables

@@ -17,14 +17,8 @@ class Batcher:
         self.held: list[str] = []
         self.due_at = -math.inf
 
-    @property
-    def can_hold(self) -> bool:
-        return self._batch_size > 1
-
     def feed(self, pieces: list[str], now: float) -> list[str]:
         size = self._batch_size
-        if size == 1:
-            return pieces
         held = self.held
         held += pieces
         count = len(held) if now >= self.due_at else len(held) - len(held) % size
@@ -36,15 +30,8 @@ class Batcher:
             return ["".join(held[:count])]
         return ["".join(held[start : start + size]) for start in range(0, count, size)]
 
-    def lets_pass(self, now: float) -> bool:
-        """Whether one more piece would be written at once. If so, it counts as fed."""
-        if self.held or now < self.due_at:
-            return False
-        self.due_at = now + self._flush_interval_s
-        return True
-
     def finish(self) -> list[str]:
-        """Gives what is held. The next piece, if any comes, is again a first one."""
+        """Returns what is held. The next piece, if any comes, is again a first one."""
         texts = self.feed([], math.inf)
         self.due_at = -math.inf
         return texts

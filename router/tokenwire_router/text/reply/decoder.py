@@ -1,4 +1,4 @@
-"""One choice's tokens as the text that the client is to get."""
+"""Decodes one choice's tokens to text, as far as its first stop string."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,19 +7,20 @@ from tokenwire_router.text.reply.stops import StopMatcher
 
 
 class TextDecoder:
-    __slots__ = ("_detokenizer", "_spellings", "_stops", "num_tokens", "stopped")
+    """A detokenizer, and after it a stop matcher if the request has stop strings."""
+
+    __slots__ = ("_detokenizer", "_stops", "_token_texts", "stopped")
 
     def __init__(
         self,
         detokenizer: Detokenizer,
         stops: Sequence[str] = (),
-        spellings: Mapping[int, str] | None = None,
+        token_texts: Mapping[int, str] | None = None,
     ) -> None:
-        """`spellings` overrides the detokenizer: for end tokens, and marks that a parser needs."""
+        """`token_texts` overrides the detokenizer: for end tokens, and a parser's marks."""
         self._detokenizer = detokenizer
         self._stops = StopMatcher(stops) if stops else None
-        self._spellings = spellings or {}
-        self.num_tokens = 0
+        self._token_texts = token_texts or {}
         self.stopped = False
 
     @property
@@ -33,9 +34,8 @@ class TextDecoder:
 
     def feed(self, token_id: int) -> str:
         """The text that one more token releases. Once `stopped`, feed no more."""
-        self.num_tokens += 1
-        if token_id in self._spellings:
-            text = self._detokenizer.spell(self._spellings[token_id])
+        if token_id in self._token_texts:
+            text = self._detokenizer.feed_text(self._token_texts[token_id])
         else:
             text = self._detokenizer.feed(token_id)
         if stops := self._stops:

@@ -15,7 +15,7 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 def _byte_level_alphabet() -> dict[str, int]:
-    """Printable Latin-1 bytes are spelt as themselves, and the rest as U+0100 onwards."""
+    """The byte that each character stands for: printable Latin-1, and the rest from U+0100 on."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = sorted(set(range(256)).difference(printable))
     return {chr(b): b for b in printable} | {chr(0x100 + n): b for n, b in enumerate(others)}
@@ -25,6 +25,8 @@ _BYTE_OF_CHAR = _byte_level_alphabet()
 
 
 class Detokenizer(Protocol):
+    """Decodes one reply's tokens as they come."""
+
     @property
     def is_idle(self) -> bool:
         """Whether the tokens so far have no bearing on the text of the next."""
@@ -32,7 +34,7 @@ class Detokenizer(Protocol):
     def feed(self, token_id: int) -> str:
         """The text that this token makes final."""
 
-    def spell(self, text: str) -> str:
+    def feed_text(self, text: str) -> str:
         """Like `feed`, for a token whose text the caller decides."""
 
     def finish(self) -> str:
@@ -63,7 +65,7 @@ class Vocabulary(dict[int, str | bytes | None]):
         self._anchor_length = len(tokenizer.decode([self._anchor_id]))
 
     def detokenizer(self, *, after_text: bool = False) -> Detokenizer:
-        """SentencePiece drops a leading space, unless the output goes on `after_text`."""
+        """Makes a detokenizer. SentencePiece drops a leading space, unless it is `after_text`."""
         return _ByteLevel(self) if self.is_byte_level else _SentencePiece(self, after_text)
 
     def decode(self, token_ids: list[int], after_text: bool) -> str:
@@ -72,7 +74,7 @@ class Vocabulary(dict[int, str | bytes | None]):
         return str(self._tokenizer.decode([self._anchor_id, *token_ids]))[self._anchor_length :]
 
     def name_of(self, token_id: int) -> str:
-        """As the tokenizer's file spells it."""
+        """A token as the tokenizer's file has it."""
         return str(self._tokenizer.id_to_token(token_id) or "")
 
     def bytes_of(self, token_id: int) -> bytes:
@@ -98,6 +100,8 @@ class Vocabulary(dict[int, str | bytes | None]):
 
 
 class _ByteLevel:
+    """A detokenizer for byte-level BPE. It holds the bytes of an unfinished character."""
+
     __slots__ = ("_held", "_vocabulary")
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -117,7 +121,7 @@ class _ByteLevel:
         self._held = data[num_used:]
         return text
 
-    def spell(self, text: str) -> str:
+    def feed_text(self, text: str) -> str:
         return self.finish() + text
 
     def finish(self) -> str:
@@ -126,7 +130,7 @@ class _ByteLevel:
 
 
 class _SentencePiece:
-    """Holds a run of byte tokens to its end: one bad byte turns the whole run into U+FFFD."""
+    """A detokenizer that holds a run of byte tokens to its end, as one bad byte spoils them all."""
 
     __slots__ = ("_after_text", "_byte_run", "_vocabulary")
 
@@ -150,7 +154,7 @@ class _SentencePiece:
             return piece
         return self._release([*self._byte_run, token_id])
 
-    def spell(self, text: str) -> str:
+    def feed_text(self, text: str) -> str:
         text = self.finish() + text
         self._after_text |= bool(text)
         return text

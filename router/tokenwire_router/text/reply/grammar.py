@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenwire_common.grammars import cannot_enforce
+from tokenwire_router.conversation import Tool
 from tokenwire_router.text.reply.dialects.argument_rules import LiteralRules, TagRules
 from tokenwire_router.text.reply.dialects.lark import Rules, quote
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
 from tokenwire_router.text.reply.dialects.syntax import Literals, Syntax, Tags, TurnMarks
-from tokenwire_router.text.reply.spec import ReplyFormat
+from tokenwire_router.text.reply.spec import ReplySpec
 
 _GAP = r'("\n" ("\n" "\n"?)?)?'
 _VARYING = {
@@ -21,67 +22,67 @@ _PLACEHOLDER = re.compile(f"(NAME|ARGUMENTS|{'|'.join(_VARYING)})")
 
 
 def write_grammar(
-    reply: ReplyFormat, schema: dict[str, Any] | None, added_token_ids: Mapping[str, int]
+    spec: ReplySpec, schema: dict[str, Any] | None, added_token_ids: Mapping[str, int]
 ) -> str:
-    """The reply may reason freely. Its answer then fits `schema`, or calls `reply.tools`."""
-    rules = Rules(reply.mark_ids(added_token_ids))
-    marks = reply.turn_marks
+    """A grammar for a reply that may reason freely, and then fits `schema` or calls a tool."""
+    rules = Rules(spec.mark_ids(added_token_ids))
+    marks = spec.turn_marks
     answers = []
     if schema is not None:
         answers.append(document := rules.json(schema, is_strict=True))
         if marks and marks.answer_opener:
             opener, closer = rules.literal(marks.answer_opener), rules.literal(marks.answer_closer)
             answers.append(f"{opener} {document} {closer}")
-    calls = [_calls(rules, reply, reply.syntaxes[0])] if reply.syntaxes else []
+    calls = [_calls(rules, spec, spec.syntaxes[0])] if spec.syntaxes else []
     starts = []
-    if reply.thinking in ("off", "possible"):
+    if spec.reasoning in ("off", "possible"):
         starts += [*answers, *(f"{_GAP} {call}" for call in calls)]
-    if marks and reply.thinking != "off":
-        starts.append(f"{_reasoning(rules, reply, marks)} {_GAP} {rules.either(answers + calls)}")
+    if marks and spec.reasoning != "off":
+        starts.append(f"{_reasoning(rules, spec, marks)} {_GAP} {rules.either(answers + calls)}")
     rules.define("start", rules.either(starts))
     return "\n".join(rules.lines)
 
 
-def _reasoning(rules: Rules, reply: ReplyFormat, marks: TurnMarks) -> str:
+def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
     thought = (
         f"{rules.text_until(marks.closer, [marks.closer])} {rules.literal(marks.after_closer)}"
     )
-    if reply.thinking != "possible":
+    if spec.reasoning != "possible":
         return thought
-    lead = rules.literal(reply.dialect.before_reasoning if reply.dialect else "")
+    lead = rules.literal(spec.dialect.before_reasoning if spec.dialect else "")
     return f"{lead and lead + '?'} {rules.literal(marks.opener)} {thought}"
 
 
-def _calls(rules: Rules, reply: ReplyFormat, syntax: Syntax) -> str:
-    call = rules.either(_call(rules, syntax, tool["function"]) for tool in reply.tools)
+def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax) -> str:
+    call = rules.either(_call(rules, syntax, tool) for tool in spec.tools)
     opener, closer = rules.literal(syntax.opener), rules.literal(syntax.closer)
     if syntax.wraps_each:
         call, opener, closer = rules.rule(f"{opener} {call} {closer}"), "", ""
-    if syntax.separator is None or not reply.allows_parallel_calls:
+    if syntax.separator is None or not spec.allows_parallel_calls:
         return rules.rule(f"{opener} {call} {closer}")
     return rules.rule(f"{opener} {call} ({rules.literal(syntax.separator)} {call})* {closer}")
 
 
-def _call(rules: Rules, syntax: Syntax, function: dict[str, Any]) -> str:
+def _call(rules: Rules, syntax: Syntax, tool: Tool) -> str:
     filled = _VARYING | {
-        "NAME": quote(function["name"]),
-        "ARGUMENTS": _arguments(rules, syntax, function),
+        "NAME": quote(tool.name),
+        "ARGUMENTS": _arguments(rules, syntax, tool),
     }
     parts = enumerate(_PLACEHOLDER.split(syntax.call))
     return " ".join(filled[part] if index % 2 else rules.literal(part) for index, part in parts)
 
 
-def _arguments(rules: Rules, syntax: Syntax, function: dict[str, Any]) -> str:
-    schema = {"type": "object"} | function["parameters"]
-    is_strict = bool(function.get("strict"))
-    codec = syntax.codec
-    if not isinstance(codec, Tags | Literals):
+def _arguments(rules: Rules, syntax: Syntax, tool: Tool) -> str:
+    schema = {"type": "object"} | tool.parameters
+    is_strict = tool.is_strict
+    notation = syntax.notation
+    if not isinstance(notation, Tags | Literals):
         return rules.json(schema, is_strict)
     schemas = SchemaRules(rules, schema, is_strict)
     writer = (
-        TagRules(schemas, syntax, codec)
-        if isinstance(codec, Tags)
-        else LiteralRules(schemas, codec)
+        TagRules(schemas, syntax, notation)
+        if isinstance(notation, Tags)
+        else LiteralRules(schemas, notation)
     )
     try:
         objects = [part for part in schemas.variants(schema) if part.get("type") == "object"]

@@ -1,4 +1,4 @@
-"""A worker's log probabilities, with their tokens spelt for the client."""
+"""A worker's log probabilities, with the text of their tokens."""
 
 import msgspec
 
@@ -9,12 +9,16 @@ _VERY_UNLIKELY = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lac
 
 
 class Candidate(msgspec.Struct, gc=False):
+    """A token that the model chose or could have chosen, and how likely it was."""
+
     token: str
     logprob: float
     bytes: tuple[int, ...]
 
 
 class TokenLogprob(Candidate, gc=False):
+    """A chosen token, with the likeliest candidates for its place."""
+
     top_logprobs: list[Candidate]
 
 

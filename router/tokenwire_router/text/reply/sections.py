@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 
 class Section(NamedTuple):
+    """A stretch of a reply: its reasoning, its content, or one call with its name and ID."""
+
     kind: Literal["content", "reasoning", "call"]
     name: str = ""
     call_id: str = ""
@@ -17,8 +19,11 @@ REASONING = Section("reasoning")
 Event = Section | str
 
 
-class SectionWriter:
-    """Drops the whitespace that only sets marks apart. Text with no marks comes out unchanged."""
+class SectionBuilder:
+    """Gathers what a reader finds as `events`, and keeps count of it.
+
+    It drops the whitespace that only sets marks apart. Text with no marks comes out unchanged.
+    """
 
     __slots__ = (
         "_begun",
@@ -33,15 +38,17 @@ class SectionWriter:
         "has_cut_call",
         "is_closed",
         "is_reasoning",
+        "num_reasoning_tokens",
         "num_unread_calls",
     )
 
     def __init__(self, *, stops_at_first_call: bool = False) -> None:
         self.events: list[Event] = []
         self.has_calls = False
-        self.has_cut_call = False
-        self.num_unread_calls = 0
-        self.is_closed = False
+        self.has_cut_call = False  # the last was streamed, and then cut short or found damaged
+        self.num_unread_calls = 0  # those that were damaged
+        self.num_reasoning_tokens = 0
+        self.is_closed = False  # nothing more may follow
         self.is_reasoning = False
         self._stops_at_first_call = stops_at_first_call
         self._section = CONTENT
@@ -80,7 +87,7 @@ class SectionWriter:
         self.write(CONTENT, text)
 
     def mark(self) -> None:
-        """The model wrote a mark here, such as a think tag, which the client does not get."""
+        """Notes that the model wrote a mark here, such as a think tag, which no client gets."""
         self._follows_mark = True
         self.flowing = None
         self._num_to_drop = 0
@@ -104,11 +111,11 @@ class SectionWriter:
         self.is_closed = self._stops_at_first_call
 
     def cut_call(self) -> None:
-        """The call that was begun cannot be taken back, so nothing may follow it."""
+        """Ends the reply in a damaged call, whose start was streamed and cannot be taken back."""
         self.has_cut_call = self.is_closed = True
 
     def leave_prompt(self, num_held: int) -> None:
-        """All that was read so far was the prompt's, and so are the next `num_held` characters."""
+        """Drops what was read so far, and the next `num_held` characters: they are the prompt's."""
         if self._section.kind == "call" and not self.has_calls:  # the reply is to finish this one
             del self.events[: self.events.index(self._section)]
             return

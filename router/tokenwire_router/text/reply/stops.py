@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class StopMatcher:
-    """Holds back only a tail that could still become a stop string."""
+    """Passes text on until a stop string, and holds only a tail that could still become one."""
 
     __slots__ = ("_first_chars", "_held", "_stops", "matched")
 

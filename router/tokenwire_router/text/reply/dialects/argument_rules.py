@@ -1,4 +1,4 @@
-"""The rules for one tool's arguments in each codec that is not JSON."""
+"""The grammar of one tool's arguments, in each notation that is not JSON."""
 
 import json
 from typing import Any
@@ -13,12 +13,14 @@ _WORDS = {"boolean": (True, False), "null": (None,)}
 
 
 def _words(value: Any) -> list[str]:
-    """Models learn `True` and `None` from templates that print values as Python does."""
+    """The ways to write a constant: as JSON, and as Python, which some templates teach."""
     is_word = value is None or isinstance(value, bool)
     return [quote(json.dumps(value, ensure_ascii=False)), *[quote(str(value))] * is_word]
 
 
 class TagRules:
+    """Writes the rules for arguments that stand between tags."""
+
     def __init__(self, schemas: SchemaRules, syntax: Syntax, tags: Tags) -> None:
         self._schemas = schemas
         self._rules = schemas.rules
@@ -55,6 +57,8 @@ class TagRules:
 
 
 class LiteralRules:
+    """Writes the rules for arguments in Python's notation, or in Gemma's."""
+
     def __init__(self, schemas: SchemaRules, notation: Literals) -> None:
         self._schemas = schemas
         self._rules = schemas.rules
@@ -70,7 +74,7 @@ class LiteralRules:
         return self._schemas.members(schema, argument, self._comma, is_sorted=is_sorted)
 
     def _value(self, schema: Any) -> str:
-        """The rule is named before it is written, since a schema may contain itself."""
+        """The rule for a value. It gets its name first, since a schema may contain itself."""
         key = json.dumps(schema)
         if key not in self._names:
             name = self._names[key] = self._rules.new_name()

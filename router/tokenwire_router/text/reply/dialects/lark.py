@@ -12,7 +12,7 @@ ANY_TEXT = "/(?s:.*)/"
 
 
 class Rules:
-    """Each method adds the rules that it needs, and gives an expression that uses them."""
+    """Gathers a grammar. Each method adds the rules it needs, and returns an expression."""
 
     def __init__(self, mark_ids: Mapping[str, int]) -> None:
         """`mark_ids` are the marks that the model has a token for, and is to write with it."""
@@ -33,7 +33,7 @@ class Rules:
         return name
 
     def rule(self, expression: str, stem: str = "r") -> str:
-        """A stem in capitals makes it a single lexeme."""
+        """Names an expression, once. A stem in capitals makes it a single lexeme."""
         self._work += len(expression) + 8
         if self._work > 8 * MAX_GRAMMAR_BYTES:  # references can make a small schema explode
             raise cannot_enforce("it is too large")
@@ -51,7 +51,7 @@ class Rules:
         return self.rule(json_rule(schema, lenient=not is_strict))
 
     def literal(self, text: str) -> str:
-        """Goes a character at a time: the lexer would not give back the start of a longer one."""
+        """Exactly `text`, in single characters: the lexer never gives back part of a lexeme."""
         parts = [
             f"<[{self._mark_ids[part]}]>" if index % 2 else " ".join(map(quote, part))
             for index, part in enumerate(self._marks.split(text))
@@ -59,10 +59,10 @@ class Rules:
         return self.rule(" ".join(filter(None, parts))) if text else ""
 
     def text_until(self, closer: str, excluded: Iterable[str], shapes: Iterable[str] = ()) -> str:
-        """Free text that fits each of `shapes` and spells nothing `excluded`, and then `closer`."""
-        # Spelt out of ordinary tokens, a mark would end the text for the reader alone.
-        spelt = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in excluded)
-        body = " & ".join([*(list(shapes) or [ANY_TEXT]), f"~/(?s:.*)({spelt})(?s:.*)/"])
+        """Free text that fits each of `shapes` and holds nothing `excluded`, and then `closer`."""
+        # Made of ordinary tokens, a mark would end the text for the reader alone.
+        forbidden = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in excluded)
+        body = " & ".join([*(list(shapes) or [ANY_TEXT]), f"~/(?s:.*)({forbidden})(?s:.*)/"])
         plain_start = self._marks.split(closer)[0]
         lexeme = self.rule(f"({body}) {quote(plain_start) if plain_start else ''}", "TEXT")
         return f"{lexeme} {self.literal(closer.removeprefix(plain_start))}"

@@ -1,4 +1,4 @@
-"""One tool call as it is read, which a codec fills in."""
+"""One tool call while it is being read."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenwire_router.text.reply.dialects.scanner import Match, Pattern, Reading, Scanner, Write
 from tokenwire_router.text.reply.dialects.schemas import Parameters
-from tokenwire_router.text.reply.sections import SectionWriter
+from tokenwire_router.text.reply.sections import SectionBuilder
 
 _JSON = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
 _UNKNOWN_TOOL = Parameters({})
@@ -44,14 +44,14 @@ def dump_json(value: Any) -> str:
 
 
 class PendingCall:
-    """Codecs `write` the arguments as JSON, without the outer braces.
+    """A call's name and arguments so far. Its notation's reader `write`s them as JSON members.
 
     The closing brace is added when all has been checked, so a call that was streamed and then
     found damaged cannot be taken for a whole one.
     """
 
     def __init__(
-        self, tools: Mapping[str, Parameters], must_be_offered: bool, stream: SectionWriter | None
+        self, tools: Mapping[str, Parameters], must_be_offered: bool, stream: SectionBuilder | None
     ) -> None:
         self.name = ""
         self.parameters = _UNKNOWN_TOOL
@@ -67,6 +67,7 @@ class PendingCall:
         return self.name in self._tools
 
     def begin(self, name: Any) -> None:
+        """Takes the call's name, and announces the call if it is being streamed."""
         if self.name or not (name and isinstance(name, str)):
             raise Damaged
         if self._must_be_offered and name not in self._tools:
@@ -82,7 +83,7 @@ class PendingCall:
         self.write(f"{', ' if self.pieces else ''}{dump_json(key)}: ")
 
     def claim_key(self, key: str) -> None:
-        """A second value would silently replace the first."""
+        """Refuses a key that the call has had, as its value would silently replace the first."""
         if key in self.keys:
             raise Damaged
         self.keys.add(key)
@@ -100,10 +101,11 @@ class PendingCall:
             self.write(dump_json(arguments)[1:-1])
 
     def checked_arguments(self) -> str:
+        """The arguments as one JSON object. Raises `Damaged` if they are not valid."""
         if not self.name:
             raise Damaged
         return dump_json(load_json("{" + "".join(self.pieces) + "}"))
 
-    def _write_and_send(self, stream: SectionWriter, text: str) -> None:
+    def _write_and_send(self, stream: SectionBuilder, text: str) -> None:
         self.pieces.append(text)
         stream.events.append(text)

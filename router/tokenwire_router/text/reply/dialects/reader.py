@@ -8,62 +8,64 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Literal
 
-from tokenwire_router.text.reply.dialects import json_codec, literal_codec, tag_codec
+from tokenwire_router.text.reply.dialects import json_arguments, literal_arguments, tag_arguments
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
 from tokenwire_router.text.reply.dialects.scanner import AT_END, Marks, Reading, Scanner
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import Literals, Objects, Syntax, Tags, TurnMarks
-from tokenwire_router.text.reply.sections import REASONING, SectionWriter
+from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
 
 # Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
-Thinking = Literal["off", "possible", "opened", "begun"]
+ReasoningState = Literal["off", "possible", "opened", "begun"]
 
 _marks_of = cache(Marks.of)  # its arguments come from the table alone
 
 
 class DialectReader:
+    """Reads one reply into sections, by the syntaxes of its model's dialect."""
+
     def __init__(
         self,
-        writer: SectionWriter,
+        sections: SectionBuilder,
         syntaxes: tuple[Syntax, ...],
         tools: Mapping[str, Parameters],
         turn_marks: TurnMarks | None,
-        thinking: Thinking,
+        reasoning: ReasoningState,
         *,
         answer_is_json: bool,
         streams_calls: bool,
     ) -> None:
-        self._writer = writer
-        self._write = writer.write_content
+        self._sections = sections
+        self._write = sections.write_content
         self._syntaxes = {syntax.clue: syntax for syntax in syntaxes}
         self._tools = tools
         self._turn_marks = turn_marks
         self._layout = turn_marks.layout if turn_marks else ()
-        self._thinking = thinking
+        self._reasoning = reasoning
         self._answer_is_json = answer_is_json
         self._streams_calls = streams_calls
         self._call: PendingCall | None = None
 
     def read(self, scanner: Scanner) -> Reading[None]:
         while (yield from self._read_message(scanner)):
-            self._writer.mark()
+            self._sections.mark()
 
     def _read_message(self, scanner: Scanner) -> Reading[bool]:
         """Reads to the next mark after which the model starts afresh. False if there is none."""
         space = yield from scanner.take_space()
-        if (marks := self._turn_marks) and self._thinking != "off":
-            is_open = self._thinking != "possible"
+        if (marks := self._turn_marks) and self._reasoning != "off":
+            is_open = self._reasoning != "possible"
             if (yield from scanner.take(marks.opening)) or is_open:
-                if self._thinking == "begun":
-                    self._writer.write(REASONING, space)
+                if self._reasoning == "begun":
+                    self._sections.write(REASONING, space)
                 else:
-                    self._writer.mark()
-                self._thinking = "possible" if self._layout else "off"
+                    self._sections.mark()
+                self._reasoning = "possible" if self._layout else "off"
                 return (yield from self._read_thought(scanner, marks))
         self._write(space)
 
         found = yield from scanner.peek(_marks_of(*self._syntaxes, *self._layout).pattern)
-        while not self._writer.is_closed:
+        while not self._sections.is_closed:
             if found and found[0] in self._layout:
                 scanner.skip(found)
                 return True
@@ -77,20 +79,24 @@ class DialectReader:
         return False
 
     def _clues_anywhere(self) -> list[str]:
+        """The marks that begin a call even in the middle of a message."""
         return [clue for clue, syntax in self._syntaxes.items() if not syntax.only_at_start]
 
     def _read_thought(self, scanner: Scanner, marks: TurnMarks) -> Reading[bool]:
+        """Reads reasoning up to its closing mark, and returns whether that came."""
         if self._syntaxes:
             thought = Scanner(self._read_drafts)
             closer = yield from scanner.until(marks.closing, thought.feed)
             thought.finish(is_cut=bool(closer) or scanner.is_cut)
         else:
-            closer = yield from scanner.until(marks.closing, partial(self._writer.write, REASONING))
+            closer = yield from scanner.until(
+                marks.closing, partial(self._sections.write, REASONING)
+            )
         return bool(closer and scanner.skip(closer))
 
     def _read_drafts(self, scanner: Scanner) -> Reading[None]:
-        """Calls in a thought are only drafts, unless the model stops right after them."""
-        write = partial(self._writer.write, REASONING)
+        """Reads reasoning in which calls are only drafts, unless the model stops after them."""
+        write = partial(self._sections.write, REASONING)
         clues = _marks_of(*self._clues_anywhere())
         drafts: list[tuple[str, str]] = []
         while found := (yield from scanner.until(clues, write)):
@@ -103,7 +109,7 @@ class DialectReader:
                     found = yield from scanner.peek(clues.pattern)
                 if (yield from scanner.peek(AT_END)):
                     for draft in drafts:
-                        self._writer.write_call(*draft)
+                        self._sections.write_call(*draft)
                     return
             except Damaged:
                 pass
@@ -115,16 +121,16 @@ class DialectReader:
 
     def _read_block(self, scanner: Scanner, syntax: Syntax) -> Reading[None]:
         """Reads the calls after one opener, or copies enough as content to get past it."""
-        writer = self._writer
+        sections = self._sections
         has_calls = False
 
         def accept(name: str, arguments: str) -> None:
             nonlocal has_calls
             has_calls, self._call = True, None
             if self._streams_calls:
-                writer.end_call("}")
+                sections.end_call("}")
             else:
-                writer.write_call(name, arguments)
+                sections.write_call(name, arguments)
             scanner.keep()
 
         scanner.keep()
@@ -136,15 +142,15 @@ class DialectReader:
         except Damaged:
             is_damaged = True
             is_named = bool(self._call and self._call.name)
-            writer.num_unread_calls += is_named or not syntax.starts_with
+            sections.num_unread_calls += is_named or not syntax.starts_with
             if is_named and self._streams_calls:
-                writer.cut_call()
+                sections.cut_call()
             elif is_named and not syntax.is_json:
                 self._syntaxes = {}  # where its values end is unknown, and they may quote calls
         scanner.rewind()
         if not has_calls and (clue := (yield from scanner.take(_marks_of(syntax.clue).pattern))):
             self._write(clue[0])
-        if syntax.is_json and not writer.is_closed:
+        if syntax.is_json and not sections.is_closed:
             closers = [syntax.closing_mark] if syntax.closing_mark else []
             yield from self._copy_json(scanner, (*self._clues_anywhere(), *self._layout, *closers))
             closer = yield from scanner.take(_marks_of(*closers).pattern)
@@ -165,11 +171,11 @@ class DialectReader:
         while True:
             is_unmarked = bool(syntax.starts_with) or bool(head.groupdict().get("is_unclosed"))
             call = self._call = PendingCall(
-                self._tools, is_unmarked, self._writer if streams else None
+                self._tools, is_unmarked, self._sections if streams else None
             )
             yield from _read_call(scanner, call, syntax, head["name"])
             accept(call.name, call.checked_arguments())
-            if self._writer.is_closed:
+            if self._sections.is_closed:
                 return True
             yield from scanner.take_space()
             if not (following := (yield from scanner.take(syntax.head))):
@@ -182,26 +188,27 @@ class DialectReader:
             if found[0] != '"':
                 return
             self._write(scanner.skip(found))
-            yield from json_codec.copy_string(scanner, self._write)
+            yield from json_arguments.copy_string(scanner, self._write)
 
 
 def _read_call(
     scanner: Scanner, call: PendingCall, syntax: Syntax, name: str | None
 ) -> Reading[None]:
-    codec = syntax.codec
+    """Reads one call from its arguments to its end. `name` is its name, if that came before."""
+    notation = syntax.notation
     if name:
         call.begin(name)
-    if isinstance(codec, Tags):
-        yield from tag_codec.read_arguments(scanner, call, syntax, codec)
-    elif isinstance(codec, Literals):
-        yield from literal_codec.read_arguments(scanner, call, syntax.before_arguments[-1])
-    elif isinstance(codec, Objects) and not name:
-        yield from json_codec.read_call_object(scanner, call, codec.name_key)
+    if isinstance(notation, Tags):
+        yield from tag_arguments.read_arguments(scanner, call, syntax, notation)
+    elif isinstance(notation, Literals):
+        yield from literal_arguments.read_arguments(scanner, call, syntax.before_arguments[-1])
+    elif isinstance(notation, Objects) and not name:
+        yield from json_arguments.read_call_object(scanner, call, notation.name_key)
     else:
-        yield from json_codec.read_arguments(scanner, call)
+        yield from json_arguments.read_arguments(scanner, call)
 
     if syntax.is_json:  # which shows by itself where it ends
-        yield from json_codec.refuse_more_members(scanner)
+        yield from json_arguments.refuse_more_members(scanner)
         yield from scanner.take(syntax.tail)
     elif (yield from expect(scanner, syntax.tail))["is_unclosed"] and not call.is_offered:
         raise Damaged

@@ -1,5 +1,4 @@
 """Reads the output of a model that describes its own format in a `response_template`.
-from tokenwire_router.typedefs import Json
 
 The template's marks are found here, as the text comes. transformers parses each call once it is
 whole, since it raises on a malformed one, and loses text when it does.
@@ -12,7 +11,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
-from tokenwire_router.text.reply.dialects import json_codec
+from tokenwire_router.text.reply.dialects import json_arguments
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall
 from tokenwire_router.text.reply.dialects.scanner import (
     Marks,
@@ -24,7 +23,7 @@ from tokenwire_router.text.reply.dialects.scanner import (
 )
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import TurnMarks
-from tokenwire_router.text.reply.sections import CONTENT, REASONING, SectionWriter
+from tokenwire_router.text.reply.sections import CONTENT, REASONING, SectionBuilder
 from tokenwire_router.typedefs import Json
 
 _CALLS = "tool_calls"
@@ -38,6 +37,8 @@ _BREAK = "\ufdd1"  # hides a closing mark from transformers, which would find it
 
 
 class ResponseTemplate:
+    """A model's `response_template`, compiled to the marks that open and close each field."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: Json) -> None:
         """Raises ValueError if `spec` is not a valid template."""
         tokenizer.get_response_parser(spec, prefix="")
@@ -66,7 +67,7 @@ class ResponseTemplate:
 
     @property
     def turn_marks(self) -> TurnMarks | None:
-        """The marks of its reasoning, if they are literal, so that a grammar can spell them."""
+        """The marks of its reasoning, if they are literal, so that a grammar can name them."""
         marks = [self.thought.get(key) for key in ("open", "close")]
         opener, closer = (mark[0] if isinstance(mark, list) else mark for mark in marks)
         return TurnMarks(opener, closer) if opener and closer else None
@@ -77,9 +78,10 @@ class ResponseTemplate:
         return prompt[start:]
 
     def parse_calls(self, text: str, tools: Mapping[str, Parameters]) -> list[tuple[str, str]]:
+        """The name and the JSON arguments of each call in `text`. It may raise `Damaged`."""
         try:
             values = self._parse(text, [])
-            # transformers knows few spellings of a type, so it is given each in the plainest.
+            # transformers knows few ways to name a type, so it is given each in the plainest.
             used = [
                 _plain_tool(v["name"], tools[v["name"]], v) for v in values if v["name"] in tools
             ]
@@ -101,21 +103,23 @@ class ResponseTemplate:
 
 
 class TemplateReader:
+    """Reads a reply into sections, by the fields of a response template."""
+
     def __init__(
-        self, writer: SectionWriter, template: ResponseTemplate, tools: Mapping[str, Parameters]
+        self, sections: SectionBuilder, template: ResponseTemplate, tools: Mapping[str, Parameters]
     ) -> None:
-        self.end_token = ""  # the spelling of the token that ended the reply
-        self._writer = writer
+        self.end_token = ""  # the text of the token that ended the reply
+        self._sections = sections
         self._template = template
         self._tools = tools
 
     def read(self, scanner: Scanner) -> Reading[None]:
-        template, writer = self._template, self._writer
+        template, sections = self._template, self._sections
         if template.implicit == _CALLS and self._tools:
             yield from self._read_calls(scanner, None)
         marks = template.outer_marks if self._tools else template.outer_marks_without_calls
-        write = partial(writer.write, _SECTION_OF_FIELD.get(template.implicit, CONTENT))
-        while not writer.is_closed and (found := (yield from scanner.until(marks, write))):
+        write = partial(sections.write, _SECTION_OF_FIELD.get(template.implicit, CONTENT))
+        while not sections.is_closed and (found := (yield from scanner.until(marks, write))):
             name = next((n for n, o in template.openers.items() if _begins(o, found)), None)
             if not found[0] and _begins(template.closers.get(name or "", marks), found):
                 marks = Marks.of()  # a section of no length would be found for ever
@@ -130,12 +134,12 @@ class TemplateReader:
     def _read_field(self, scanner: Scanner, name: str) -> Reading[None]:
         section = _SECTION_OF_FIELD.get(name)
         if section is REASONING:
-            self._writer.mark()
-        write = partial(self._writer.write, section) if section else discard
+            self._sections.mark()
+        write = partial(self._sections.write, section) if section else discard
         if closer := (yield from scanner.until(self._template.closers[name], write)):
             scanner.skip(closer)
         if section is REASONING:
-            self._writer.mark()
+            self._sections.mark()
 
     def _read_calls(self, scanner: Scanner, opener: Match | None) -> Reading[None]:
         template = self._template
@@ -147,7 +151,7 @@ class TemplateReader:
                 break
             string: list[str] = []
             if mark == '"':
-                yield from json_codec.copy_string(scanner, string.append)
+                yield from json_arguments.copy_string(scanner, string.append)
             elif end := (yield from scanner.until(template.quotes[mark], string.append)):
                 string.append(scanner.skip(end))
             pieces.append(closer.sub(_hide, "".join(string)))
@@ -155,13 +159,16 @@ class TemplateReader:
         try:
             ending = "" if found else self._missing_closer(text, scanner.is_cut)
             for call in template.parse_calls(text + ending, self._tools):
-                self._writer.write_call(*call)
+                self._sections.write_call(*call)
         except Damaged:
-            self._writer.num_unread_calls += 1
-            self._writer.write(CONTENT, text.replace(_BREAK, ""))
+            self._sections.num_unread_calls += 1
+            self._sections.write(CONTENT, text.replace(_BREAK, ""))
 
     def _missing_closer(self, text: str, is_cut: bool) -> str:
-        """The end token may be the closer. Else only a call that shows its end is whole."""
+        """What to add to a call that ended with no closing mark. Raises `Damaged` if it was cut.
+
+        The end token may be the closer. Otherwise only a call that shows its own end is whole.
+        """
         closer = self._template.closers[_CALLS]
         if not is_cut:
             if closer.pattern.pattern == any_of() or closer.pattern.search(text):
@@ -174,7 +181,7 @@ class TemplateReader:
 
 
 def _delimiter(field: Json, key: str) -> list[str] | str | None:
-    """A list of literals, or a pattern."""
+    """The opening or closing mark of a field: a list of literals, or a pattern."""
     return _as_list(field[key]) if key in field else field.get(f"{key}_pattern")
 
 

@@ -37,7 +37,7 @@ AT_END = pattern(f"(?P<ahead>{END})")
 
 
 class Marks:
-    """What ends a run of text. Text in which `hint` finds nothing is passed on unexamined."""
+    """The marks that end a run of text. Text in which `hint` finds nothing is not examined."""
 
     def __init__(self, source: str, hint: str | None = None) -> None:
         self.pattern = pattern(source)
@@ -61,6 +61,8 @@ def discard(text: str) -> None:
 
 
 class Scanner:
+    """Holds the unread text of one reader, and resumes the reader whenever more is fed."""
+
     __slots__ = (
         "_at",
         "_find",
@@ -96,7 +98,7 @@ class Scanner:
             next(self._reading, None)
 
     def bypass_to(self, write: Write) -> Find:
-        """Until the next `feed`, a piece in which this finds nothing would only go to `write`."""
+        """A search that finds nothing in a piece which `feed` would now just pass to `write`."""
         return self._find if self._write == write and self._kept is None else ALWAYS
 
     def finish(self, *, is_cut: bool) -> None:
@@ -133,6 +135,7 @@ class Scanner:
         return len(text), None
 
     def peek(self, wanted: Pattern) -> Reading[Match | None]:
+        """Matches `wanted` at the present place, without moving past it."""
         while True:
             window = self._text[self._at : self._at + _WINDOW]
             if len(window) == _WINDOW or self.is_cut:
@@ -145,6 +148,7 @@ class Scanner:
             yield
 
     def take(self, wanted: Pattern) -> Reading[Match | None]:
+        """Moves past `wanted`, if that is what comes next."""
         if match := (yield from self.peek(wanted)):
             self.skip(match)
         return match
@@ -157,6 +161,7 @@ class Scanner:
         return self._text[start : self._at]
 
     def take_space(self) -> Reading[str]:
+        """Moves past any whitespace, and returns it."""
         spaces = []
         while True:
             found = _NOT_SPACE.search(self._text, self._at)

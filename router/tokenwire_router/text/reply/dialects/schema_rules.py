@@ -1,6 +1,6 @@
 """Turns a JSON Schema into rules for arguments that are not written as JSON.
 
-llguidance does that for JSON alone. It is still given each value that is spelt as JSON spells it.
+llguidance does that for JSON alone. It is still given each value that is written as in JSON.
 """
 
 import json
@@ -70,7 +70,7 @@ class SchemaRules:
         raise cannot_enforce("it has too many alternatives, or refers to nothing but itself")
 
     def as_json(self, schema: Json) -> str:
-        """The part stands alone, so it takes along all that it refers to."""
+        """The rule for a part of the schema as JSON, with copies of all that it refers to."""
         names: dict[str, str] = {}
         waiting: list[str] = []
 
@@ -107,7 +107,7 @@ class SchemaRules:
         *,
         is_sorted: bool = False,
     ) -> str:
-        """An object's members, in order. `member` takes a key's rule, and the value's schema."""
+        """The rule for an object's members. `member` takes a key's rule and the value's schema."""
         self.check_keywords(schema)
         rules = self.rules
         required = set(schema.get("required", ()))
@@ -183,7 +183,7 @@ def _by_type(schema: Json) -> Iterator[Json]:
 
 
 def _as_lark_regex(source: str) -> str:
-    def respell(match: re.Match[str]) -> str:
+    def escape(match: re.Match[str]) -> str:
         return {"/": r"\/", "\n": r"\n", "\r": r"\r"}.get(match[0], match[0])
 
-    return re.sub(r"\\.|[/\n\r]", respell, source)
+    return re.sub(r"\\.|[/\n\r]", escape, source)

@@ -1,4 +1,4 @@
-"""What a tool's JSON Schema says of its arguments, however it spells that."""
+"""What a tool's JSON Schema says of its arguments, in whichever of the many ways it says so."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -27,6 +27,8 @@ _MOST_PARTS = 256  # a schema is a client's, and is looked into on the event loo
 
 
 class Parameter(NamedTuple):
+    """The types that one argument may have, and its values if the schema lists them."""
+
     types: frozenset[str]  # empty if the schema does not tell
     choices: tuple[Any, ...] = ()
 
@@ -48,7 +50,7 @@ class Parameters:
         return declared
 
     def describe(self, name: str) -> Parameter | None:
-        """None if the schema knows nothing of the name."""
+        """What the schema says of the argument `name`, or None if it says nothing."""
         schemas = self.declared.get(name) or list(self._of_undeclared())
         return self.describe_schemas(schemas) if schemas else None
 

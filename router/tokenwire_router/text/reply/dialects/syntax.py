@@ -23,6 +23,7 @@ _BEFORE_A_CALL = r"(?:\]\s*)?(?:[;,]\s*)?(?:\[\s*)?"
 
 
 def _loosely(literal: str) -> str:
+    """The pattern of a literal, which takes any whitespace where the literal has a gap."""
     parts = _PARTS.split(literal.strip())
     return "".join(
         _PLACEHOLDERS.get(part, r"\s*") if index % 2 else re.escape(part)
@@ -80,7 +81,7 @@ class Tags:
 
     @cached_property
     def value_end(self) -> str:
-        """A line break on each side may be layout. Further whitespace is part of the value."""
+        """The pattern that ends a value. One line break before it is layout, and no more."""
         return r"\n?" * self.closer.startswith("\n") + re.escape(self.closer.strip())
 
     @cached_property
@@ -92,7 +93,7 @@ class Tags:
 class Syntax:
     """One way to write calls: `opener`, each `call` with `separator` between, and `closer`."""
 
-    codec: JsonArguments | Objects | Literals | Tags
+    notation: JsonArguments | Objects | Literals | Tags
     opener: str
     call: str
     closer: str = ""
@@ -114,6 +115,7 @@ class Syntax:
 
     @cached_property
     def clue(self) -> str:
+        """The text by which a reader first notices a call."""
         return self.starts_with or self.opening_mark
 
     @cached_property
@@ -123,7 +125,7 @@ class Syntax:
 
     @cached_property
     def is_json(self) -> bool:
-        return isinstance(self.codec, JsonArguments | Objects)
+        return isinstance(self.notation, JsonArguments | Objects)
 
     @cached_property
     def before_arguments(self) -> str:
@@ -135,14 +137,15 @@ class Syntax:
 
     @cached_property
     def literals(self) -> tuple[str, ...]:
-        codec = self.codec
+        """Every literal of the syntax, which together hold all its marks."""
+        notation = self.notation
         marks = [self.opener, self.call, self.closer]
-        if isinstance(codec, Objects):
+        if isinstance(notation, Objects):
             marks += ["[CALL_ID]", "[ARGS]"]
-        elif isinstance(codec, Tags):
-            marks.append(codec.argument)
-        elif isinstance(codec, Literals):
-            marks.append(codec.raw_quote)
+        elif isinstance(notation, Tags):
+            marks.append(notation.argument)
+        elif isinstance(notation, Literals):
+            marks.append(notation.raw_quote)
         return tuple(marks)
 
     @cached_property
@@ -151,24 +154,24 @@ class Syntax:
 
     @cached_property
     def head(self) -> Pattern:
-        """From the opener or the last call up to the arguments."""
+        """The pattern from the opener, or from the last call, up to the arguments."""
         head = self.head_pattern or _loosely(self.before_arguments)
-        if isinstance(self.codec, Objects):
+        if isinstance(self.notation, Objects):
             head = rf"(?:{NAME_PATTERN}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]\s*)?)?\{{"
-        elif isinstance(self.codec, JsonArguments):
+        elif isinstance(self.notation, JsonArguments):
             head += r"\s*\{"
-        elif isinstance(self.codec, Tags):
-            head += rf"(?P<ahead>\s*(?:{re.escape(self.codec.key_mark)}|{self._end_of_tags}))"
+        elif isinstance(self.notation, Tags):
+            head += rf"(?P<ahead>\s*(?:{re.escape(self.notation.key_mark)}|{self._end_of_tags}))"
         return pattern(_BEFORE_A_CALL + head)
 
     @cached_property
     def tail(self) -> Pattern:
-        """What ends one call. Bare text may spell it, so it counts only before what is next."""
-        if isinstance(self.codec, Tags):
+        """The pattern that ends one call. Bare text may hold it, so what follows counts too."""
+        if isinstance(self.notation, Tags):
             return pattern(self._end_of_tags)
-        if isinstance(self.codec, Literals):
+        if isinstance(self.notation, Literals):
             return pattern(rf"(?P<ahead>\s*(?:[,\]]|{self._block_end}))")
-        tail = _loosely(self.after_arguments) if isinstance(self.codec, JsonArguments) else ""
+        tail = _loosely(self.after_arguments) if isinstance(self.notation, JsonArguments) else ""
         return pattern(tail and rf"\s*{tail}")
 
     @cached_property
@@ -179,8 +182,8 @@ class Syntax:
 
     @cached_property
     def value_marks(self) -> Marks:
-        """All that matters inside a value between tags."""
-        tags = self.codec
+        """The marks that matter inside a value between tags."""
+        tags = self.notation
         assert isinstance(tags, Tags)
         another_call = (
             rf"{re.escape(self.call_mark)}[^<>]+>?(?P<ahead>\s*{re.escape(tags.key_mark)})"
@@ -191,8 +194,8 @@ class Syntax:
 
     @cached_property
     def after_value(self) -> Pattern:
-        assert isinstance(self.codec, Tags)
-        return pattern(rf"\s*(?:{self.codec.key.pattern}|{self._end_of_tags})")
+        assert isinstance(self.notation, Tags)
+        return pattern(rf"\s*(?:{self.notation.key.pattern}|{self._end_of_tags})")
 
     @property
     def _block_end(self) -> str:
@@ -232,6 +235,8 @@ class TurnMarks:
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
+    """A row of the table: how one family of models writes calls and reasoning."""
+
     name: str
     syntax: Syntax  # as the model writes calls, and as a grammar has them written
     also_reads: tuple[Syntax, ...] = ()
@@ -240,7 +245,7 @@ class Dialect:
     call_ids: Literal["any", "nine characters", "name and index"] = "any"
     efforts: tuple[str, ...] = ()  # the levels that the model knows, if its template takes any
 
-    # Names the dialect when a template that spells it renders no call.
+    # Names the dialect when a template whose source holds one renders no call.
     clues: tuple[str, ...] = ()
     overrules_probe: bool = False  # these templates do not write what the model writes
 

@@ -1,4 +1,4 @@
-"""The dialects. docs/families.md says how to add one."""
+"""The table of dialects, a row for each. docs/families.md says how to add one."""
 
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ _QWEN = Syntax(
 )
 _SEED = replace(
     _QWEN,
-    codec=Tags("<parameter=KEY>VALUE</parameter>\n"),
+    notation=Tags("<parameter=KEY>VALUE</parameter>\n"),
     opener="<seed:tool_call>\n",
     closer="\n</seed:tool_call>",
 )

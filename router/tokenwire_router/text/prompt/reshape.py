@@ -1,42 +1,22 @@
-"""A conversation as templates take it, and the ways to reshape it for a strict one.
+"""The ways to reshape a template's messages, for a template that is stricter than OpenAI.
 
 No function here changes the messages that it is given.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
+from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
 
-Messages = list[Json]
-
-# Takes messages, tools and variables. Gives None if the template raises.
-Render = Callable[[Messages, Sequence[Json], Mapping[str, Any]], str | None]
+Remedy = Callable[[Messages], Messages]
 
 _INSTRUCTING = ("system", "developer")
 _OTHER_SIDE = {"user": "assistant", "assistant": "user"}
 _SILENCE = " "  # a turn that is only there to alternate; some templates refuse an empty one
-
-
-@dataclass
-class Conversation:
-    """A client's text, unescaped. Messages and tools are laid out as transformers takes them."""
-
-    messages: Sequence[Json]
-    tools: Sequence[Json] = ()
-    variables: Mapping[str, Any] = field(default_factory=dict)
-    add_generation_prompt: bool = True
-    continue_final_message: bool = False
-
-    @property
-    def continued(self) -> str:
-        """What the client has written of the reply."""
-        is_continued = self.continue_final_message and self.messages[-1]["role"] == "assistant"
-        return self.messages[-1]["content"] if is_continued else ""
 
 
 def with_call_ids(messages: Messages, style: str) -> Messages:
@@ -78,7 +58,7 @@ def with_text_arguments(messages: Messages) -> Messages:
 
 
 def with_reasoning_as(form: str, messages: Messages) -> Messages:
-    """`form` is the key under which a template looks for earlier reasoning, or "part"."""
+    """Puts earlier reasoning where a template looks: under the key `form`, or in a "part"."""
 
     def moved(message: Json) -> Json:
         thought = message["reasoning_content"]
@@ -108,7 +88,7 @@ def first_instructions_as_user(messages: Messages) -> Messages:
 
 
 def late_instructions_as_user(role: str, messages: Messages) -> Messages:
-    """They stay in their place, so that the prompt before them is still found in a cache."""
+    """Makes later instructions the user's. They keep their place, which keeps the prefix cached."""
     count = _num_first_instructions(messages)
     later = (m | {"role": "user"} if m["role"] == role else m for m in messages[count:])
     return [*messages[:count], *later]
@@ -143,7 +123,7 @@ def fill_empty_answers(messages: Messages) -> Messages:
 
 
 def alternate_around_calls(messages: Messages) -> Messages:
-    """For templates to which a call and its result are no turn, so that one side speaks twice."""
+    """Adds blank turns, for templates that insist on alternation and count no call as a turn."""
     alternating: Messages = []
     last_role = None
     for message in messages:
@@ -156,7 +136,7 @@ def alternate_around_calls(messages: Messages) -> Messages:
 
 
 def remarks_into_reasoning(messages: Messages) -> Messages:
-    """For templates that have one place for all that comes before a call."""
+    """Moves the words before a call into its reasoning, for templates that have one place."""
 
     def moved(message: Json) -> Json:
         thought = f"{message['reasoning_content']}\n\n{message['content']}"
@@ -169,7 +149,7 @@ def remarks_into_reasoning(messages: Messages) -> Messages:
 
 
 def one_call_a_turn(messages: Messages) -> Messages:
-    """Each call gets a turn of its own, followed by its result."""
+    """Gives each call a turn of its own, followed by its result."""
     turns: list[Messages] = []
     turn_of_call: dict[str | None, Messages] = {}
     for message in messages:
@@ -190,7 +170,7 @@ def one_call_a_turn(messages: Messages) -> Messages:
 
 
 def with_plain_schema(tool: Json) -> Json:
-    """Templates that spell a schema in their own way take some of its keywords for granted."""
+    """Adds the keywords that templates take for granted when they rewrite a tool's schema."""
 
     def plain(schema: Any) -> Any:
         if not isinstance(schema, dict):

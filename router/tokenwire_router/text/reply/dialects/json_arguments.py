@@ -47,6 +47,7 @@ def read_arguments(scanner: Scanner, call: PendingCall) -> Reading[None]:
 
 
 def read_call_object(scanner: Scanner, call: PendingCall, name_key: str | None) -> Reading[None]:
+    """Reads a call that is one JSON object, with its name and its arguments in any order."""
     has_arguments = False
     strays = {}
     while True:
@@ -80,13 +81,13 @@ def read_call_object(scanner: Scanner, call: PendingCall, name_key: str | None) 
 
 
 def refuse_more_members(scanner: Scanner) -> Reading[None]:
-    """One brace too many ends an object before its last members."""
+    """Raises `Damaged` if a member follows the call's end, as after one brace too many."""
     if (yield from scanner.peek(_ANOTHER_MEMBER)):
         raise Damaged
 
 
 def copy_string(scanner: Scanner, write: Write) -> Reading[None]:
-    """Copies the rest of a string as it stands, whatever marks it spells."""
+    """Copies the rest of a string as it stands, whatever marks it holds."""
     while found := (yield from scanner.until(_IN_STRING, write)):
         write(text := scanner.skip(found))
         if text == '"':

@@ -1,6 +1,6 @@
 """Reads arguments that are bare text between tags, and gives each the type of its schema.
 
-Such a value has no escapes, so it may spell the tags themselves. Where the text could mean two
+Such a value has no escapes, so it may hold the tags themselves. Where the text could mean two
 things, the call counts as damaged.
 """
 
@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tokenwire_router.text.reply.dialects.literal_codec import load_literal
+from tokenwire_router.text.reply.dialects.literal_arguments import load_literal
 from tokenwire_router.text.reply.dialects.pending_call import (
     Damaged,
     PendingCall,
@@ -64,7 +64,7 @@ def read_arguments(
 
 
 def _read_value(scanner: Scanner, call: PendingCall, syntax: Syntax, write: Write) -> Reading[None]:
-    """A closing tag counts only before another key or the call's end, and only if it is unpaired.
+    """Copies a value, up to an unpaired closing tag before another key or the call's end.
 
     An opening tag that could be meant in earnest takes the next closing tag for its own. So a value
     may quote a whole call, while a value that lacks its closing tag never ends.
@@ -100,7 +100,7 @@ def _read_value(scanner: Scanner, call: PendingCall, syntax: Syntax, write: Writ
 
 
 def _as_flagged(parameter: Parameter | None, is_string: str | None) -> Parameter:
-    """Some models say whether a value is a string. That decides what the schema leaves open."""
+    """Narrows a parameter's types, for models that say whether each value is a string."""
     if is_string is None:
         return parameter or _STRING
     types = (parameter and parameter.types) or ALL_TYPES
@@ -108,7 +108,7 @@ def _as_flagged(parameter: Parameter | None, is_string: str | None) -> Parameter
 
 
 def _typed(text: str, parameter: Parameter) -> Any:
-    """Text that fits none of the types stays as it is, for the tool to refuse."""
+    """Converts text to a type of `parameter`. If none fits, it stays, for the tool to refuse."""
     types, word = parameter.types or ALL_TYPES, text.strip()
     if text in parameter.choices:
         return text
@@ -125,7 +125,7 @@ def _typed(text: str, parameter: Parameter) -> Any:
     if "boolean" in types and word.lower() in _BOOLEANS:
         return _BOOLEANS[word.lower()]
     for kinds, convert in (({"integer", "number"}, int), ({"number"}, float)):
-        with suppress(ValueError, Damaged):  # spellings that JSON lacks, such as 007 and .5
+        with suppress(ValueError, Damaged):  # forms that JSON lacks, such as 007 and .5
             if kinds & types and dump_json(number := convert(word)):
                 return number
     return text

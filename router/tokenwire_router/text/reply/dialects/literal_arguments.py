@@ -42,7 +42,7 @@ def read_arguments(scanner: Scanner, call: PendingCall, bracket: str) -> Reading
 
 
 def load_literal(text: str) -> Any:
-    """The value that all of `text` spells. Raises `Damaged` if there is none."""
+    """The value that all of `text` stands for. Raises `Damaged` if there is none."""
     held = PendingCall({}, False, None)
 
     def read(scanner: Scanner) -> Reading[None]:

@@ -1,0 +1,138 @@
+"""A reply of the Responses API, as events and whole. Each section is an item."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tokenwire_router.api.http import sse
+from tokenwire_router.api.http.errors import error_json
+from tokenwire_router.api.http.streamed import EventWriter
+from tokenwire_router.api.http.whole import Collector
+from tokenwire_router.api.items import Events, Item, new_id
+from tokenwire_router.api.openai.response_items import CustomCall, Message, new_item
+from tokenwire_router.api.openai.response_tools import Toolbox
+from tokenwire_router.core.writer import Finish, Usage
+from tokenwire_router.errors import Failure
+from tokenwire_router.text.reply.sections import Section
+from tokenwire_router.typedefs import Json
+
+
+class Response:
+    """The response object, as it stands. `settings` are what it repeats of its request."""
+
+    def __init__(self, model_name: str, settings: Json, toolbox: Toolbox) -> None:
+        self.items: list[Item] = []
+        self.status = "in_progress"
+        self._toolbox = toolbox
+        self._head = {"id": new_id("resp"), "object": "response", "created_at": int(time.time())}
+        self._head |= {"model": model_name, **settings}
+
+    def add_item(self, section: Section) -> Item:
+        self.items.append(new_item(section, self._toolbox))
+        return self.items[-1]
+
+    def finish(self, finish: Finish) -> None:
+        self.status = "incomplete" if finish.reason == "length" else "completed"
+
+    def to_json(self, **fields: Any) -> Json:
+        is_cut_short = self.status == "incomplete"
+        return {
+            **self._head,
+            "status": self.status,
+            "incomplete_details": {"reason": "max_output_tokens"} if is_cut_short else None,
+            "error": None,
+            "output": [item.to_json() for item in self.items],
+            **fields,
+        }
+
+    def whole(self, choices: Sequence[Collector], usage: Usage) -> Json:
+        """Takes all of the reply at once, and returns the finished object."""
+        (choice,) = choices
+        for written in choice.sections:
+            item = self.add_item(written.section)
+            item.pieces = written.pieces
+            item.end(written.is_whole)
+        self.finish(choice.ending)
+        return self.to_json(usage=_usage(usage))
+
+
+class ResponseWriter(EventWriter):
+    """Streams a response as numbered events, and fills in its object for the last of them."""
+
+    beats_per_event = 6  # Codex times the gap between events, which comments do not end
+
+    def __init__(self, response: Response) -> None:
+        super().__init__()
+        self._response = response
+        self._numbers = itertools.count()
+
+    def opening_events(self) -> bytes:
+        created = self._event("response.created", response=self._response.to_json())
+        return created + self.idle_event({})
+
+    def begin_section(self, section: Section) -> None:
+        self.section, self._index = section, len(self._response.items)
+        item = self._item = self._response.add_item(section)
+        fields = item.address(self._index)
+        if type(item) is Message:
+            fields["logprobs"] = []
+        delta = sse.named_event(f"{item.event_stem}.delta", **fields, delta=sse.PLACEHOLDER)
+        self._template = sse.event_template(delta)
+        self.held += self._events(item.opening_events(self._index))
+
+    def write(self, texts: list[str], now: float) -> None:
+        events, self.held = self.held, b""
+        self._item.pieces += texts
+        if type(self._item) is not CustomCall:
+            for text in texts:
+                events += self._delta(text)
+        self.stream.write_or_fail(events, now)
+
+    def end_section(self, is_whole: bool) -> None:
+        self._item.end(is_whole)
+        self.held += self._events(self._item.closing_events(self._index))
+
+    def finish(self, finish: Finish) -> None:
+        self._response.finish(finish)
+        self.is_finished = True
+
+    def idle_event(self, extra_fields: Json) -> bytes:
+        if self.section:
+            return self._delta("")
+        response = self._response.to_json()
+        return self._event("response.in_progress", response=response, **extra_fields)
+
+    def closing_events(self, usage: Usage) -> bytes:
+        response = self._response.to_json(usage=_usage(usage))
+        return self.take_held() + self._event(f"response.{response['status']}", response=response)
+
+    def failure_events(self, failure: Failure) -> bytes:
+        # Some SDKs raise only for the flat fields, and some only for the nested ones.
+        flat = {"code": failure.code, "message": str(failure), "param": failure.param}
+        events = self._event("error", **flat, **error_json(failure))
+        self._response.status = "failed"
+        if self.section:
+            self._item.end(is_whole=False)
+        response = self._response.to_json(error={"code": "server_error", "message": str(failure)})
+        return events + self._event("response.failed", response=response)
+
+    def _event(self, kind: str, **fields: Any) -> bytes:
+        return sse.named_event(kind, **fields, sequence_number=next(self._numbers))
+
+    def _events(self, events: Events) -> bytes:
+        return b"".join(self._event(kind, **fields) for kind, fields in events)
+
+    def _delta(self, text: str) -> bytes:
+        filling = b'%b,"sequence_number":%d' % (sse.encode_json(text), next(self._numbers))
+        return self._template.replace(sse.BLANK, filling)
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }

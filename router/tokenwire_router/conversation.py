@@ -1,0 +1,113 @@
+"""A conversation: what every text protocol's request becomes, and what a prompt is written from.
+
+It holds the client's text as it was sent. `core/builder.py` makes one.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct, field
+
+from tokenwire_router.typedefs import Json
+
+Role = Literal["system", "developer", "user", "assistant"]
+
+
+class Attachment(Struct, frozen=True):
+    """A part of a message that is not text, such as an image."""
+
+    type: str  # as its protocol names it
+
+
+Part = str | Attachment
+
+
+class ToolResult(Struct):
+    """What a tool returned for a call."""
+
+    parts: list[Part]
+    call_id: str = ""
+    name: str = ""  # of the tool
+    is_error: bool = False
+
+
+class ToolCall(Struct):
+    """A call that the model made earlier, with its result if that has come."""
+
+    id: str
+    name: str
+    arguments: Json = {}
+    result: ToolResult | None = None
+
+
+class Turn(Struct):
+    """One message. Only an assistant's has reasoning and calls."""
+
+    role: Role
+    parts: list[Part] = []
+    reasoning: list[str] = []
+    calls: list[ToolCall] = []
+    name: str = ""  # of its author
+
+
+class Tool(Struct):
+    """A function that the model is offered."""
+
+    name: str
+    description: str = ""
+    parameters: Json = {}  # a JSON schema; empty for a function with no arguments
+    is_strict: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.parameters:
+            self.parameters = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class ToolChoice(Struct, frozen=True):
+    """Whether the reply may, or must, call tools."""
+
+    mode: Literal["none", "auto", "required"] = "auto"
+    name: str | None = None  # with "required", the one tool that may be called
+    allows_parallel_calls: bool = True
+
+
+class Thinking(Struct, frozen=True):
+    """How much the model is asked to reason. None leaves a matter to the model's template."""
+
+    is_on: bool | None = None  # wins over `effort`
+    effort: str | None = None  # "none" turns reasoning off, and any other turns it on
+    budget: int | None = None  # in tokens
+
+
+class Conversation(Struct, kw_only=True):
+    """The turns so far, and the shape that the reply must have."""
+
+    turns: Sequence[Turn | ToolResult]  # a result stands alone only if it answers no call
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    schema: Json | None = None  # for a reply in JSON
+    thinking: Thinking = field(default_factory=Thinking)
+    template_variables: Json = {}
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False  # the reply goes on from the last turn's text
+    add_special_tokens: bool = False
+
+    @property
+    def offered_tools(self) -> Sequence[Tool]:
+        """The tools that the model is shown."""
+        return () if self.tool_choice.mode == "none" else self.tools
+
+    @property
+    def callable_tools(self) -> Sequence[Tool]:
+        """The tools that the reply may call."""
+        name, offered = self.tool_choice.name, self.offered_tools
+        return [tool for tool in offered if tool.name == name][:1] if name else offered
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice.mode == "required"
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether a grammar has to hold the reply to its shape."""
+        return self.forces_call or self.schema is not None

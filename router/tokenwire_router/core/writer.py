@@ -1,0 +1,73 @@
+"""How the core hands a text reply to an edge. Speech has its own events, in `speech/events.py`."""
+
+from typing import Literal, NamedTuple
+
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.sections import Section
+
+
+class Finish(NamedTuple):
+    """Why a choice ended."""
+
+    reason: Literal["stop", "length", "tool_calls"]
+    stop_string: str | None = None  # the one that matched
+
+
+class Usage(NamedTuple):
+    """The tokens that a reply took."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    reasoning_tokens: int
+
+
+class ReplyWriter:
+    """Puts one choice of a reply into a protocol. It ignores what a subclass does not override.
+
+    A choice is one or more sections of reasoning, content or a call, and its writer is called so:
+
+        start (begin_section write* end_section)+ finish
+
+    A choice that fails breaks off anywhere. The calls come straight from the loop that reads a
+    worker's steps, so none may block. One that raises fails its own request alone.
+    """
+
+    __slots__ = ()
+
+    is_batched = False  # whether the texts of tokens that come close together are joined
+
+    def start(self, prompt_tokens: int) -> None:
+        """Learns the length of the prompt, before any worker is asked."""
+
+    async def make_room(self, echo: str) -> None:
+        """Prepares for an echoed prompt, which may be huge, and may wait for the client."""
+
+    def begin_section(self, section: Section) -> None:
+        """Opens a section. Its first text, or its end, follows at once."""
+
+    def write(self, texts: list[str], now: float) -> None:
+        """Adds to the open section, with one delta for each text. A call's is its arguments."""
+
+    def end_section(self, is_whole: bool) -> None:
+        """Closes the open section. The next one, or the finish, follows at once.
+
+        Only the last can be cut short. A call that is not whole must not be run.
+        """
+
+    def finish(self, finish: Finish) -> None:
+        """Ends the choice."""
+
+    def add_logprob(self, logprob: TokenLogprob) -> None:
+        """Takes a token's log probabilities, before its text is written."""
+
+    def report_progress(self, prefill: pb.Prefill) -> None:
+        """Learns how much of the prompt the worker has read, if the request asked to know."""
+
+    def report_failover(self) -> None:
+        """Learns that the worker was lost, and that the choice goes on at another."""
+
+    def discard(self) -> bool:
+        """Forgets all that was written, unless the client has some. Returns whether it did."""
+        return False
