@@ -34,13 +34,20 @@ ONE_WORD = {"sequences": [byte_level_tokenizer().encode(WORD).ids], "step_s": 0.
 
 
 class Bench:
-    def __init__(self, is_quick: bool, num_runs: int):
+    def __init__(self, is_quick: bool, num_runs: int, against: Path | None):
         self.is_quick = is_quick
+        self.checkouts = {"tokenwire": None} | ({str(against): against} if against else {})
         self.num_runs = 1 if is_quick else num_runs
         self.rows = []
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.is_quick else full
+
+    def start_ours(self, cluster, script, *flags, model=None):
+        return {
+            name: start_tokenwire(cluster, script, *flags, model=model, checkout=checkout)
+            for name, checkout in self.checkouts.items()
+        }
 
     async def compare(self, script, flags, load, floor=None, smg_server="light", has_tools=False):
         """Runs `load` on each router in turn. Gives the figures by name, then by router."""
@@ -48,11 +55,10 @@ class Bench:
         with Cluster() as cluster:
             model = agent.write_model(cluster.folder / "agent") if has_tools else None
             smg = (smg_server, *(SMG_FOR_AGENTS if has_tools else ()))
-            routers = {
-                "tokenwire": start_tokenwire(cluster, script, *flags, model=model),
-                "SMG": start_smg(cluster, script, 0, *smg, model=model),
-                "SMG, one thread": start_smg(cluster, script, 1, *smg, model=model),
-            }
+            routers = self.start_ours(cluster, script, *flags, model=model)
+            if len(routers) == 1:
+                routers["SMG"] = start_smg(cluster, script, 0, *smg, model=model)
+                routers["SMG, one thread"] = start_smg(cluster, script, 1, *smg, model=model)
             for _ in range(self.num_runs):
                 for name, router in routers.items():
                     for figure, value in (await load(router)).items():
@@ -76,14 +82,14 @@ class Bench:
         self.rows.append(row)
         print(line + note, flush=True)
 
-    def report_against_smg(self, measure, unit, by_router, note=""):
+    def report_against_others(self, measure, unit, by_router, note="", if_alone=None):
         others = {name: values for name, values in by_router.items() if name != "tokenwire"}
-        self.report(measure, unit, by_router["tokenwire"], others, note)
+        self.report(measure, unit, by_router["tokenwire"], others or if_alone, note)
 
     def report_cpu_per_token(self, measure, figures, pace):
         slowest = min(min(paces) for paces in figures["tokens_per_s"].values())
         note = f" (only {slowest:.0f} of {pace} tokens/s held)" if slowest < 0.9 * pace else ""
-        self.report_against_smg(f"CPU per token, {measure}", "µs", figures["cpu_us"], note)
+        self.report_against_others(f"CPU per token, {measure}", "µs", figures["cpu_us"], note)
 
     async def streams(self, measure, count, flags=UNBATCHED, pace=50, floor=False, **fields):
         num_tokens = self.size(256 * pace // 50, 20)
@@ -99,7 +105,7 @@ class Bench:
         if floor:
             bare = {"a bare `send()`": figures["floor"]["send"]}
             self.report("The same, against the floor", "µs", figures["cpu_us"]["tokenwire"], bare)
-            self.report_against_smg(f"Memory, {measure}", "MiB", figures["rss_mib"])
+            self.report_against_others(f"Memory, {measure}", "MiB", figures["rss_mib"])
 
     async def many(self):
         await self.streams("256 streams", 256, floor=True)
@@ -133,7 +139,7 @@ class Bench:
             }
 
         for turn, figures in (await self.compare(ONE_WORD, (), converse, has_tools=True)).items():
-            self.report_against_smg(f"{turn} of {size:,} tokens, CPU", "ms", figures)
+            self.report_against_others(f"{turn} of {size:,} tokens, CPU", "ms", figures)
 
     async def stop(self):
         await self.streams("256 streams, a stop string", 256, stop=["\n\nUser:"])
@@ -159,49 +165,59 @@ class Bench:
             return loads.one_by_one(router, [{"messages": HELLO}] * count, WORD)
 
         figures = await self.compare(ONE_WORD, (), new_prompts)
-        self.report_against_smg("CPU per request, 1,000-token prompt", "ms", figures["cpu_ms"])
+        self.report_against_others("CPU per request, 1,000-token prompt", "ms", figures["cpu_ms"])
         for server, case in (("grpcio", "both workers on grpcio"), ("light", "SMG's worker light")):
             figures = await self.compare(ONE_WORD, (), hellos, smg_server=server)
-            self.report_against_smg(f"First token, {case}", "ms", figures["first_token_ms"])
+            self.report_against_others(f"First token, {case}", "ms", figures["first_token_ms"])
 
     async def prefill(self):
-        first_bytes, tokenizing = [], []
+        first_bytes, tokenizing = defaultdict(list), []
         encoder = Encoder(Tokenizer.from_str(byte_level_tokenizer().to_str()), is_byte_level=True)
         with Cluster() as cluster:
             script = {"sequences": [[100]], "prefill_s": 20}
-            router = start_tokenwire(cluster, script, model=long_context_model(cluster))
+            routers = self.start_ours(cluster, script, model=long_context_model(cluster))
             for prompt in prompts(5 * self.num_runs, 9000):
                 await asyncio.sleep(0.05)
                 started_at = time.perf_counter()
                 encoder.encode(prompt)
                 tokenizing.append((time.perf_counter() - started_at) * 1e3)
-                await asyncio.sleep(0.05)
-                first_bytes.append(await loads.first_byte_ms(router, prompt))
+                for name, router in routers.items():
+                    await asyncio.sleep(0.05)
+                    first_bytes[name].append(await loads.first_byte_ms(router, prompt))
         measure = "First byte, 9,000-token prompt, 20 s prefill"
-        self.report(measure, "ms", first_bytes, {"tokenizing": tokenizing})
+        self.report_against_others(measure, "ms", first_bytes, if_alone={"tokenizing": tokenizing})
 
     async def waiting(self):
-        count, interval_s, runs = self.size(10_000, 200), self.size(5, 1), []
-        for _ in range(self.num_runs):
+        count, interval_s = self.size(10_000, 200), self.size(5, 1)
+        script, flags = (
+            {"sequences": [[100]], "prefill_s": 3600},
+            ("--heartbeat-interval", interval_s),
+        )
+        late, memory = defaultdict(list), defaultdict(list)
+        for _, (name, checkout) in itertools.product(range(self.num_runs), self.checkouts.items()):
             with Cluster() as cluster:
-                script = {"sequences": [[100]], "prefill_s": 3600}
-                router = start_tokenwire(cluster, script, "--heartbeat-interval", interval_s)
-                runs.append(await loads.wait_in_prefill(router, count, interval_s))
+                router = start_tokenwire(cluster, script, *flags, checkout=checkout)
+                run = await loads.wait_in_prefill(router, count, interval_s)
+            late[name].append(run["late_ms"])
+            memory[name].append(run["kb_each"])
         measure = f"{count:,} streams in prefill"
-        self.report(f"{measure}: latest heartbeat", "ms", [run["late_ms"] for run in runs], {})
-        self.report(f"{measure}: memory of each", "KB", [run["kb_each"] for run in runs], {})
+        self.report_against_others(f"{measure}: latest heartbeat", "ms", late)
+        self.report_against_others(f"{measure}: memory of each", "KB", memory)
 
     async def long(self):
         short, long = passage(0, 1000), passage(1, self.size(100_000, 3000))
         script = {"sequences": [short[0], long[0]], "step_s": 0.001, "tokens_per_step": 25}
-        of_short, of_long = [], []
+        of_short, of_long = defaultdict(list), defaultdict(list)
         with Cluster() as cluster:
-            router = start_tokenwire(cluster, script, *UNBATCHED, model=long_context_model(cluster))
-            for _ in range(self.num_runs):
-                of_short.append(await loads.reply_cpu_us(router, 0, short, self.size(50, 2)))
-                of_long.append(await loads.reply_cpu_us(router, 1, long, 1))
+            routers = self.start_ours(
+                cluster, script, *UNBATCHED, model=long_context_model(cluster)
+            )
+            for _, (name, router) in itertools.product(range(self.num_runs), routers.items()):
+                of_short[name].append(await loads.reply_cpu_us(router, 0, short, self.size(50, 2)))
+                of_long[name].append(await loads.reply_cpu_us(router, 1, long, 1))
         measure = f"CPU per token of a {len(long[0]):,}-token reply"
-        self.report(measure, "µs", of_long, {"1,000 tokens": of_short})
+        beside = {"1,000 tokens": of_short["tokenwire"]}
+        self.report_against_others(measure, "µs", of_long, if_alone=beside)
 
 
 def summary(values):
@@ -230,11 +246,14 @@ async def main():
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="check the replies; figures are noise")
     parser.add_argument("--json", type=Path, help="also save the figures, for the plot")
+    parser.add_argument("--against", type=Path, help="another checkout, to run in place of SMG")
     arguments = parser.parse_args()
+    if arguments.against and not (arguments.against / "router").is_dir():
+        parser.error(f"{arguments.against} is not a checkout of tokenwire")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    bench = Bench(arguments.quick, arguments.runs)
+    bench = Bench(arguments.quick, arguments.runs, arguments.against)
     print("| Measure | tokenwire: median (range) | Against | Ratio |\n|---|---|---|---|")
     for part in arguments.only:
         await getattr(bench, part)()

@@ -2,11 +2,13 @@
 
 import ctypes
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import psutil
@@ -32,8 +34,11 @@ class Contender:
         return psutil.Process(self.pid).memory_info().rss
 
 
-def start_tokenwire(cluster: Cluster, script: dict, *flags, model=None) -> Contender:
-    router = cluster.router([cluster.replay_worker(**script, model=model)], *flags)
+def start_tokenwire(cluster: Cluster, script: dict, *flags, model=None, checkout=None) -> Contender:
+    """With a `checkout`, the router and the worker run the code in that folder."""
+    packages = [path.parent for path in checkout.glob("*/tokenwire_*")] if checkout else []
+    with patch.dict(os.environ, {"PYTHONPATH": ":".join(map(str, packages))} if checkout else {}):
+        router = cluster.router([cluster.replay_worker(**script, model=model)], *flags)
     return Contender(urlsplit(router.address).port, router.process.pid)
 
 
