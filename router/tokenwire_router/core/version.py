@@ -16,7 +16,7 @@ from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.runtime.settings import Settings
-from tokenwire_router.speech.loading import brings_codec, load_speech_model
+from tokenwire_router.speech.loading import load_speech_model, uses_own_codec
 from tokenwire_router.speech.voice_store import VoiceStore
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
@@ -101,7 +101,7 @@ def identify(model: pb.Model, settings: Settings) -> bytes:
     shared = copy.copy(model)
     shared.engine, shared.capacity, shared.context_length = "", 0, 0
     del shared.features[:]
-    if not brings_codec(model, settings):  # else that comes from these
+    if not uses_own_codec(model, settings):  # else that comes from these
         shared.source = shared.revision = ""
     return shared.SerializeToString(deterministic=True)
 

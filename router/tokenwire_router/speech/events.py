@@ -1,10 +1,10 @@
-"""What an edge is told about speech. Events are plain calls on a sink."""
+"""The events of a narration, which reach an edge as plain calls on a sink."""
 
 from typing import NamedTuple
 
 
 class SpokenSegment(NamedTuple):
-    """A sentence as it was written, and where it lies in the audio."""
+    """A segment's text as it was written, and where it lies in the audio."""
 
     text: str
     start_s: float
@@ -12,22 +12,22 @@ class SpokenSegment(NamedTuple):
 
 
 class SpeechSink:
-    """Takes the events of one narration, and ignores those that a subclass does not want."""
+    """Receives the events of one narration. A subclass overrides those that it wants."""
 
     def start(self, header: bytes) -> None:
-        """Comes first. The audio file is `header`, any padding, then what `write_audio` gets."""
+        """Begins the audio file, which is `header`, any padding, then what `write_audio` gets."""
 
     async def write_audio(self, data: bytes) -> None:
-        """While this is held up, decoding pauses and no further sentence starts."""
+        """Takes the next encoded audio. While it waits, decoding pauses and no segment starts."""
 
     def begin_segment(self, text: str, start_s: float) -> None:
-        """Comes before the sentence's audio."""
+        """Announces a segment, before its audio."""
 
     def end_segment(self, segment: SpokenSegment) -> None:
-        """Comes once the sentence's audio has gone to the encoder."""
+        """Ends a segment, once its audio has gone to the encoder."""
 
     def report_failover(self) -> None:
-        """A worker was lost, and the speech goes on at another."""
+        """Reports that a worker was lost, and that the speech goes on at another."""
 
     async def finish(self, transcript: str) -> None:
-        """Comes after the last audio, with all the text as it was written."""
+        """Ends the narration, after the last audio. `transcript` is all the text as written."""

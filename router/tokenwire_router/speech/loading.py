@@ -20,7 +20,7 @@ _FAMILIES = {
 }
 
 
-def brings_codec(model: pb.Model, settings: Settings) -> bool:
+def uses_own_codec(model: pb.Model, settings: Settings) -> bool:
     """Whether the router takes its codec from the model's own checkpoint."""
     return model.kind == pb.MODEL_KIND_SPARK_TTS and not settings.codec
 
@@ -28,6 +28,7 @@ def brings_codec(model: pb.Model, settings: Settings) -> bool:
 async def load_speech_model(
     model: pb.Model, tokenizer: ModelTokenizer, voices: VoiceStore, settings: Settings
 ) -> "SpeechModel":
+    """Imports a model's family and starts its codec, or raises `WorkerRefused`."""
     try:
         require_extra("speech", "av", "regex", "safetensors", "soxr", "torch", "wetext", "yaml")
     except StartupError as error:

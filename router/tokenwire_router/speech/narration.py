@@ -1,4 +1,4 @@
-"""Speaks a text of any length: a segment per phrase, a few generated ahead, played in order."""
+"""Speaks a text of any length: its segments are generated a few ahead, and played in order."""
 
 import asyncio
 import time
@@ -14,10 +14,9 @@ from tokenwire_router.speech.codec_stream import Playback
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.model import Speaker
 from tokenwire_router.speech.options import SpeechOptions
-from tokenwire_router.speech.preprocess.segments import Segment as Phrase
-from tokenwire_router.speech.preprocess.segments import SegmentBuilder, SegmentJoiner
+from tokenwire_router.speech.preprocess.segments import Segment, SegmentBuilder, SegmentJoiner
 from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
-from tokenwire_router.speech.segment import Segment, Studio
+from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
 from tokenwire_router.speech.text_feed import FLUSH, TextFeed
 
 SEGMENTS_AHEAD = 2
@@ -27,7 +26,11 @@ _NOTHING_TO_SAY_S = 0.1
 
 
 class Narration:
-    """One request's speech, from text to encoded audio. With a `file`, the audio goes there."""
+    """Turns one request's text into encoded audio.
+
+    The audio goes to the sink, or into `file` if there is one. `is_live` says that the client plays
+    it as it arrives.
+    """
 
     def __init__(
         self,
@@ -51,72 +54,76 @@ class Narration:
         self._position_s = 0.0
 
     async def speak(self, text: TextFeed, sink: SpeechSink) -> None:
+        """Speaks the text until its feed closes, and reports each event to `sink`."""
         self._sink = sink
         sink.start(self._encoder.header)
         await self._speaker.prepare(self._permit)
-        await self._play_phrases(self._phrases(text))
+        await self._play_segments(self._segments(text))
         if not self.output_tokens:
             await self._pause(_NOTHING_TO_SAY_S)
         await self._send(await asyncio.to_thread(self._encoder.finish))
         await sink.finish(text.text)
 
-    async def _phrases(self, text: TextFeed) -> AsyncIterator[Phrase]:
-        text_rules, normalize = self._speaker.text_rules, self._options.normalize
-        splitter = SentenceSplitter(
-            text_rules.max_length, text_rules.closing_tags, cuts_first_clause=True
-        )
-        tags = text_rules.tags + text_rules.closing_tags
-        builder = SegmentBuilder(normalize=normalize, languages=text_rules.languages, tags=tags)
+    async def _segments(self, text: TextFeed) -> AsyncIterator[Segment]:
+        """Yields the segments of the text, each as soon as enough has been written."""
+        rules, normalize = self._speaker.text_rules, self._options.normalize
+        tags = rules.tags + rules.closing_tags
+        splitter = SentenceSplitter(rules.max_length, rules.closing_tags, cuts_first_clause=True)
+        builder = SegmentBuilder(normalize=normalize, languages=rules.languages, tags=tags)
         joiner = SegmentJoiner()
-        async for piece in text.sentences(splitter):
-            if piece == FLUSH:
-                phrases = joiner.finish()
+        async for sentence in text.sentences(splitter):
+            if sentence == FLUSH:
+                ready = joiner.finish()
             else:
-                phrases = joiner.feed(await asyncio.to_thread(builder.build, piece))
-            for phrase in phrases:
-                yield phrase
+                ready = joiner.feed(await asyncio.to_thread(builder.build, sentence))
+            for segment in ready:
+                yield segment
 
-    async def _play_phrases(self, phrases: AsyncIterator[Phrase]) -> None:
+    async def _play_segments(self, segments: AsyncIterator[Segment]) -> None:
+        """Plays the segments in order, while up to `SEGMENTS_AHEAD` more are being generated."""
         room = asyncio.Semaphore(1 + SEGMENTS_AHEAD)
-        segments: asyncio.Queue[tuple[Phrase, Segment] | None] = asyncio.Queue()
+        started: asyncio.Queue[tuple[Segment, SegmentSynthesis] | None] = asyncio.Queue()
 
         async def start_segments() -> None:
-            seed, on_move = self._options.seed, self._sink.report_failover
-            studio = Studio(self._permit, self._speaker, self._playback, seed, on_move, tasks)
+            seed, on_failover = self._options.seed, self._sink.report_failover
+            context = NarrationContext(
+                self._permit, self._speaker, self._playback, seed, on_failover, tasks
+            )
             index = 0
-            async for phrase in phrases:
+            async for segment in segments:
                 await room.acquire()
-                segments.put_nowait((phrase, Segment(studio, index, phrase.words)))
+                started.put_nowait((segment, SegmentSynthesis(context, index, segment.words)))
                 index += 1
-            segments.put_nowait(None)
+            started.put_nowait(None)
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(start_segments())
-            while upcoming := await segments.get():
+            while upcoming := await started.get():
                 await self._play_segment(*upcoming)
                 room.release()
 
-    async def _play_segment(self, phrase: Phrase, segment: Segment) -> None:
-        if phrase.pause_s:
-            await self._pause(phrase.pause_s)
+    async def _play_segment(self, segment: Segment, synthesis: SegmentSynthesis) -> None:
+        if segment.pause_s:
+            await self._pause(segment.pause_s)
         start_s = self._position_s
-        self._sink.begin_segment(phrase.text, start_s)
-        await segment.play(self._play)
-        self._sink.end_segment(SpokenSegment(phrase.text, start_s, self._position_s))
-        self.input_tokens += segment.input_tokens
-        self.output_tokens += segment.output_tokens
+        self._sink.begin_segment(segment.text, start_s)
+        await synthesis.play(self._play)
+        self._sink.end_segment(SpokenSegment(segment.text, start_s, self._position_s))
+        self.input_tokens += synthesis.input_tokens
+        self.output_tokens += synthesis.output_tokens
 
     async def _pause(self, seconds: float) -> None:
         self._playback.receive(seconds, time.monotonic())
         await self._play(np.zeros(round(seconds * self._source_rate), np.float32))
 
     async def _play(self, samples: Samples) -> None:
+        """Encodes samples on a thread, and sends the result."""
         if len(samples):
             self._position_s += len(samples) / self._source_rate / self._options.speed
             await self._send(await asyncio.to_thread(self._encoder.feed, samples))
 
     async def _send(self, data: bytes) -> None:
-        """There is no data for the sink if the encoder has a file."""
+        """Passes encoded audio to the sink. There is none if the encoder writes to a file."""
         if data:
             if self._playback.is_live:
                 context = self._permit.context

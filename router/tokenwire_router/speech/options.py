@@ -1,4 +1,4 @@
-"""How a text is to be spoken: the request fields that speech and spoken chat share."""
+"""The request fields that every way of asking for speech shares."""
 
 from typing import Annotated
 
@@ -11,10 +11,14 @@ SampleRate = Annotated[int, msgspec.Meta(ge=8_000, le=48_000)]
 
 
 class VoiceReference(msgspec.Struct):
+    """A voice given as `{"id": name}`, which is OpenAI's form for a custom voice."""
+
     id: str
 
 
 class SpeechOptions(msgspec.Struct, kw_only=True):
+    """How a text is to be spoken."""
+
     voice: str | VoiceReference
     instructions: str = ""  # a description of the voice, which few models can follow
     speed: Annotated[float, msgspec.Meta(ge=0.25, le=4)] = 1
@@ -29,7 +33,10 @@ class SpeechOptions(msgspec.Struct, kw_only=True):
     def find_format(
         self, name: str, param: str = "response_format", pcm: str = "pcm"
     ) -> AudioFormat:
-        """`param` is the field that gave the name, and `pcm` is what that field calls raw PCM."""
+        """Looks up an audio format, and refuses it if it cannot have the sample rate.
+
+        `param` is the field that gave the name, and `pcm` is what that field calls raw PCM.
+        """
         formats = {pcm if key == "pcm" else key: value for key, value in FORMATS.items()}
         if name not in formats:
             raise bad_request(

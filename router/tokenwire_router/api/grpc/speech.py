@@ -23,16 +23,18 @@ _MAX_AUDIO_BYTES = 1 << 20  # in one message, of which clients take 4 MiB
 
 
 class SpeechService:
+    """Implements the RPCs of `speech.proto`."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
 
     async def Speak(self, requests: object, rpc: RpcContext) -> None:
         async with serving_call(self._router, "Speak", rpc) as context:
-            request = _for_core(await _read_options(rpc))
+            request = _to_speech_request(await _read_options(rpc))
             async with admit_speech(self._router, context, request) as narration:
                 await rpc.send_initial_metadata((("x-request-id", context.id),))
-                await rpc.write(pb.SpeakResponse(info=_describe(request)))
-                await _Exchange(rpc).run(narration.speak)
+                await rpc.write(pb.SpeakResponse(info=_audio_info(request)))
+                await _SpeakCall(rpc).run(narration.speak)
             usage = pb.SpeechUsage(
                 input_tokens=narration.input_tokens, output_tokens=narration.output_tokens
             )
@@ -47,11 +49,14 @@ class SpeechService:
             return pb.ListVoicesResponse(voices=voices)
 
 
-class _Exchange(SpeechSink):
-    """Both directions of an admitted call. It ends one in which neither side sends anything."""
+class _SpeakCall(SpeechSink):
+    """Carries an admitted `Speak` call: text to the narration, and its events to the client.
+
+    It ends a call in which neither side sends anything for `IDLE_TIMEOUT_S`.
+    """
 
     def __init__(self, rpc: RpcContext) -> None:
-        self._context = rpc
+        self._rpc = rpc
         self._unsent: asyncio.Queue[pb.SpeakResponse] = asyncio.Queue()
         self._idle = asyncio.timeout(IDLE_TIMEOUT_S)
 
@@ -81,7 +86,7 @@ class _Exchange(SpeechSink):
         self._unsent.put_nowait(pb.SpeakResponse(segment=pb.SpokenSegment(**segment._asdict())))
 
     async def _read_text(self, text: TextFeed) -> None:
-        while (request := await self._context.read()) is not grpc.aio.EOF:
+        while (request := await self._rpc.read()) is not grpc.aio.EOF:
             self._note_activity()
             match request.WhichOneof("kind"):
                 case "text":
@@ -94,7 +99,7 @@ class _Exchange(SpeechSink):
 
     async def _keep_writing(self) -> None:
         while True:
-            await self._context.write(await self._unsent.get())
+            await self._rpc.write(await self._unsent.get())
             self._unsent.task_done()
             self._note_activity()
 
@@ -104,6 +109,7 @@ class _Exchange(SpeechSink):
 
 
 async def _read_options(rpc: RpcContext) -> pb.SpeakOptions:
+    """Reads a call's first message, which must hold the options and come in time."""
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             first = await rpc.read()
@@ -115,13 +121,13 @@ async def _read_options(rpc: RpcContext) -> pb.SpeakOptions:
     return first.options
 
 
-def _for_core(given: pb.SpeakOptions) -> SpeechRequest:
+def _to_speech_request(given: pb.SpeakOptions) -> SpeechRequest:
     fields = {field.name: value for field, value in given.ListFields()}
     options = to_struct({"voice": "alloy"} | fields, SpeechOptions)
     audio_format = options.find_format(given.format or "pcm", "format")
     return SpeechRequest(given.model or None, options, audio_format)
 
 
-def _describe(request: SpeechRequest) -> pb.AudioInfo:
+def _audio_info(request: SpeechRequest) -> pb.AudioInfo:
     sample_rate = request.options.sample_rate or request.audio_format.default_rate
     return pb.AudioInfo(content_type=request.audio_format.content_type, sample_rate=sample_rate)

@@ -1,4 +1,4 @@
-"""`POST /v1/audio/speech`."""
+"""The route `POST /v1/audio/speech`, which gives a stream of audio, events or a whole file."""
 
 import asyncio
 import logging
@@ -34,6 +34,8 @@ _FILE_CHUNK_BYTES = 1 << 18
 
 
 class CreateSpeechRequest(SpeechOptions, kw_only=True):
+    """The body of a speech request."""
+
     model: str
     input: str
     response_format: str = "mp3"
@@ -55,6 +57,7 @@ class CreateSpeechRequest(SpeechOptions, kw_only=True):
 
 
 async def create_speech(request: web.Request) -> web.StreamResponse:
+    """Speaks the request's text. With `stream: false` and no SSE, it sends a finished file."""
     fields = await read_json(request, CreateSpeechRequest)
     router, context = request.app[ROUTER], request[CONTEXT]
     speech = SpeechRequest(fields.model, fields, fields.find_format(fields.response_format))
@@ -66,7 +69,7 @@ async def create_speech(request: web.Request) -> web.StreamResponse:
         async with admit_speech(router, context, speech) as narration:
             reply: _StreamedReply
             if is_sse:
-                reply = _EventReply(request, has_timestamps=fields.timestamps)
+                reply = _SseReply(request, has_timestamps=fields.timestamps)
             else:
                 reply = _BinaryReply(request, speech.audio_format)
             return await reply.send(context, narration, text)
@@ -78,35 +81,36 @@ async def create_speech(request: web.Request) -> web.StreamResponse:
 
 
 class _StreamedReply(SpeechSink, ABC):
-    """Writes speech to the client as it comes. A subclass spells it."""
+    """Writes speech to the client as it is made. A subclass encodes each event."""
 
     def __init__(self, stream: ClientStream) -> None:
         self._stream = stream
 
     @abstractmethod
-    def spell_audio(self, data: bytes) -> bytes: ...
+    def encode_audio(self, data: bytes) -> bytes: ...
 
     @abstractmethod
-    def spell_ending(self, narration: "Narration") -> bytes: ...
+    def encode_ending(self, narration: "Narration") -> bytes: ...
 
     @abstractmethod
-    def spell_failure(self, failure: Failure) -> bytes: ...
+    def encode_failure(self, failure: Failure) -> bytes: ...
 
     async def send(
         self, context: RequestContext, narration: "Narration", text: TextFeed
     ) -> web.StreamResponse:
+        """Runs the narration into the response. A failure aborts the connection."""
         async with self._stream as stream:
             try:
                 await narration.speak(text, self)
             except Exception as error:
-                self._write(self.spell_failure(context.fail(error)))
+                self._write(self.encode_failure(context.fail(error)))
                 await stream.abort()  # voice clients ignore error events, and keep what they got
             else:
-                self._write(self.spell_ending(narration))
+                self._write(self.encode_ending(narration))
         return stream.response
 
     async def write_audio(self, data: bytes) -> None:
-        self._write(self.spell_audio(data))
+        self._write(self.encode_audio(data))
         await self._stream.wait_until_read()
 
     def report_failover(self) -> None:
@@ -117,6 +121,8 @@ class _StreamedReply(SpeechSink, ABC):
 
 
 class _BinaryReply(_StreamedReply):
+    """Sends the audio file as the body, with the format's padding as the heartbeat."""
+
     def __init__(self, request: web.Request, audio_format: AudioFormat) -> None:
         super().__init__(ClientStream(request, audio_format.content_type, lambda: self._padding))
         self._padding = audio_format.padding
@@ -124,32 +130,34 @@ class _BinaryReply(_StreamedReply):
     def start(self, header: bytes) -> None:
         self._write(header)
 
-    def spell_audio(self, data: bytes) -> bytes:
+    def encode_audio(self, data: bytes) -> bytes:
         self._padding = b""  # from here on, padding would be heard
         return data
 
-    def spell_ending(self, narration: "Narration") -> bytes:
+    def encode_ending(self, narration: "Narration") -> bytes:
         return b""
 
-    def spell_failure(self, failure: Failure) -> bytes:
+    def encode_failure(self, failure: Failure) -> bytes:
         log.warning("A speech stream was aborted: %s", failure)  # its client cannot be told why
         return b""
 
 
-class _EventReply(_StreamedReply):
+class _SseReply(_StreamedReply):
+    """Sends the audio file in server-sent events, with timestamps if they were asked for."""
+
     def __init__(self, request: web.Request, *, has_timestamps: bool) -> None:
         super().__init__(ClientStream(request, sse.CONTENT_TYPE, lambda: self._heartbeat))
         self._has_timestamps = has_timestamps
         style = request.app[ROUTER].settings.heartbeat_style
-        self._heartbeat = {"comment": sse.COMMENT, "chunk": _delta(b""), "off": b""}[style]
+        self._heartbeat = {"comment": sse.COMMENT, "chunk": _audio_event(b""), "off": b""}[style]
 
     def start(self, header: bytes) -> None:
         self._header = header  # held, because clients take the first delta for the first audio
         self._write(self._heartbeat)
 
-    def spell_audio(self, data: bytes) -> bytes:
+    def encode_audio(self, data: bytes) -> bytes:
         header, self._header = self._header, b""
-        return _delta(header + data)
+        return _audio_event(header + data)
 
     def end_segment(self, segment: SpokenSegment) -> None:
         if self._has_timestamps:
@@ -158,16 +166,16 @@ class _EventReply(_StreamedReply):
                 sse.event({"type": "speech.segment", "text": segment.text.strip(), **times})
             )
 
-    def spell_ending(self, narration: "Narration") -> bytes:
+    def encode_ending(self, narration: "Narration") -> bytes:
         usage = {"input_tokens": narration.input_tokens, "output_tokens": narration.output_tokens}
         usage["total_tokens"] = sum(usage.values())
         return sse.event({"type": "speech.audio.done", "usage": usage})
 
-    def spell_failure(self, failure: Failure) -> bytes:
+    def encode_failure(self, failure: Failure) -> bytes:
         return sse.event({"type": "error", **error_json(failure)})
 
 
-def _delta(data: bytes) -> bytes:
+def _audio_event(data: bytes) -> bytes:
     return sse.event({"type": "speech.audio.delta", "audio": data})  # msgspec writes base64
 
 

@@ -1,4 +1,4 @@
-"""`/v1/audio/voices`: create, list, export and delete."""
+"""The routes under `/v1/audio/voices`, which create, list, export and delete voices."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -31,10 +31,12 @@ from tokenwire_router.typedefs import Json
 if TYPE_CHECKING:
     from tokenwire_router.speech.model import VoiceMaker
 
-_A_STORED_VOICE = ""  # no model has it, so one that can store voices is preferred
+_ANY_STORED_VOICE = ""  # no model has it, so one that can store voices is preferred
 
 
 class VoiceRequest(msgspec.Struct, kw_only=True):
+    """The body of a request to create a voice: attributes to design it from, or its codes."""
+
     name: str
     model: str | None = None
     type: str | None = None
@@ -64,7 +66,7 @@ async def create_voice(request: web.Request) -> web.Response:
     router = request.app[ROUTER]
     if await asyncio.to_thread(router.voices.exists, fields.name):
         raise _name_taken(fields.name)
-    version = router.catalog.find(fields.model, Task.SPEAK, _A_STORED_VOICE)
+    version = router.catalog.find(fields.model, Task.SPEAK, _ANY_STORED_VOICE)
     voice = await _make_voice(version, request[CONTEXT], fields, sample)
     if not await asyncio.to_thread(router.voices.add, fields.name, voice):
         raise _name_taken(fields.name)
@@ -74,17 +76,20 @@ async def create_voice(request: web.Request) -> web.Response:
 async def list_voices(request: web.Request) -> web.Response:
     router = request.app[ROUTER]
     listed = [_describe(voice) for voice in await voices.list_voices(router)]
-    making = {v.model.name for v in router.catalog.versions if v.speech and v.speech.voice_maker}
-    return json_response({"voices": listed, "custom_voice_models": sorted(making)})
+    custom_models = {
+        v.model.name for v in router.catalog.versions if v.speech and v.speech.voice_maker
+    }
+    return json_response({"voices": listed, "custom_voice_models": sorted(custom_models)})
 
 
 async def export_voice(request: web.Request) -> web.Response:
+    """Gives a stored voice's file. A built-in voice is designed first, if it has none yet."""
     router, name = request.app[ROUTER], request.match_info["name"]
     voice = await asyncio.to_thread(router.voices.load, name)
     if not voice and name not in BUILT_IN_VOICES:
         raise _not_stored(request.app[ROUTER], name)
     if not voice:
-        version = router.catalog.find(None, Task.SPEAK, _A_STORED_VOICE)
+        version = router.catalog.find(None, Task.SPEAK, _ANY_STORED_VOICE)
         maker = _voice_maker(version, "Exporting a voice", "name")
         with version.admit(request[CONTEXT], None) as permit:
             voice = await maker.create_built_in(permit, name)
@@ -102,6 +107,7 @@ async def delete_voice(request: web.Request) -> web.Response:
 async def _make_voice(
     version: Version, context: RequestContext, fields: VoiceRequest, sample: bytes | None
 ) -> Voice:
+    """Makes a voice from the source that the request gave: codes, attributes or a recording."""
     assert version.speech
     if fields.global_codes:
         maker = _voice_maker(version, "A voice of codes", "global_codes")
@@ -118,6 +124,7 @@ async def _make_voice(
 
 
 def _voice_maker(version: Version, purpose: str, param: str) -> "VoiceMaker":
+    """Gives the model's voice maker, or refuses `purpose` if it has none."""
     if not (version.speech and version.speech.voice_maker):
         name = quoted(version.model.name)
         raise unsupported(param, f"{purpose} with {name}, which has only its built-in voices,")
@@ -131,21 +138,22 @@ async def _read_form(request: web.Request) -> tuple[VoiceRequest, bytes | None]:
     return to_struct(texts, VoiceRequest), sample[0].data if sample else None
 
 
-def _identity(name: str) -> Json:
+def _name_fields(name: str) -> Json:
     return {"id": name, "object": "audio.voice", "name": name}
 
 
 def _describe(voice: voices.ListedVoice) -> Json:
-    fields = _identity(voice.name) | {"created_at": voice.created_at, "models": voice.models}
+    fields = _name_fields(voice.name) | {"created_at": voice.created_at, "models": voice.models}
     return fields | {"error": voice.error} if voice.error else fields
 
 
 def _export(name: str, voice: Voice) -> Json:
-    """Posting this, here or to another router with the same codec, creates the same voice."""
-    return _identity(name) | {"type": "audio_sample"} | msgspec.structs.asdict(voice)
+    """A voice as JSON. Posting it to any router with the same codec creates the same voice."""
+    return _name_fields(name) | {"type": "audio_sample"} | msgspec.structs.asdict(voice)
 
 
 def _not_stored(router: Router, name: str) -> Failure:
+    """The error for a name with no file, which is a model's own voice or is unknown."""
     if any(v.speech and name in v.speech.voice_names for v in router.catalog.versions):
         return bad_request(f"The voice {quoted(name)} is part of its model, and has no file.")
     return no_such_voice(name)

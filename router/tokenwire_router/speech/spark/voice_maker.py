@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections import defaultdict
 
-from tokenwire_router.bicodec.spec import SAMPLE_RATE, SPEAKER_CLIP_S
-from tokenwire_router.errors import bad_request
+from msgspec.structs import asdict
+
+from tokenwire_router.bicodec.spec import GLOBAL_CODES_PER_VOICE, SAMPLE_RATE, SPEAKER_CLIP_S
+from tokenwire_router.errors import Failure, Kind, bad_request
+from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.speech.audio.recording import RecordingError, read_recording
 from tokenwire_router.speech.codec import Codec
-from tokenwire_router.speech.spark.design import design_voice
 from tokenwire_router.speech.spark.prompts import SparkPrompts
 from tokenwire_router.speech.voice_store import (
     BUILT_IN_VOICES,
@@ -23,6 +25,8 @@ from tokenwire_router.speech.voice_store import (
 )
 
 _SEEDS_PER_VOICE = 100
+# The model picks a voice to suit the text in its prompt, so that is a plain one.
+_DESIGN_TEXT = "Good morning. Here is a short summary of what we have planned for today."
 
 
 class SparkVoiceMaker:
@@ -52,7 +56,33 @@ class SparkVoiceMaker:
             return voice
 
     async def design(self, permit: Permit, attributes: VoiceAttributes, seed: int | None) -> Voice:
-        return self.from_codes(*await design_voice(permit, self._prompts, attributes, seed))
+        """Has the model choose a pitch value, a speed value, and then the global codes."""
+        prompts, groups = self._prompts, self._prompts.token_groups
+
+        async def choose(step: int, prompt: list[int], group: str, count: int) -> list[int]:
+            request = prompts.choice_request(prompt, group, count)
+            step_seed = None if seed is None else seed + step
+            with permit.generate(request, Listener(), seed=step_seed) as generation:
+                await generation.wait()
+            values = {token_id: value for value, token_id in enumerate(groups[group])}
+            chosen = [values[token_id] for token_id in generation.token_ids if token_id in values]
+            if len(chosen) != count:
+                raise Failure(
+                    Kind.INTERNAL,
+                    f"No voice could be created: the {permit.model.engine} engine gave "
+                    f"{len(chosen)} {group} tokens, not {count}. A voice from codes or a sample "
+                    "needs none.",
+                    code="speech_failed",
+                )
+            return chosen
+
+        prefix = prompts.design_prefix(_DESIGN_TEXT, attributes)
+        [pitch] = await choose(0, prefix, "pitch_value", 1)
+        [speed] = await choose(1, [*prefix, groups["pitch_value"][pitch]], "speed_value", 1)
+        prompt = prefix + prompts.design_values(pitch, speed)
+        global_codes = await choose(2, prompt, "bicodec_global", GLOBAL_CODES_PER_VOICE)
+        style = VoiceStyle(**asdict(attributes), pitch_value=pitch, speed_value=speed)
+        return self.from_codes(global_codes, style)
 
     async def clone(self, sample: bytes) -> Voice:
         try:

@@ -1,4 +1,4 @@
-"""Which take of a sentence is heard. The model and the codec are scripts, so no timing decides."""
+"""Which attempt at a segment is heard. The model and the codec are scripts, so timing is fixed."""
 
 import asyncio
 import itertools
@@ -12,7 +12,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure
 from tokenwire_router.speech.codec_stream import CodecStream, Playback
-from tokenwire_router.speech.segment import Segment, Studio
+from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
 
 RATE = 10  # tokens, codes and samples a second
 BUDGET = 100
@@ -58,15 +58,15 @@ class Codec:
 
 
 class Model:
-    """A permit whose generations give the take that their seed names, `pace` tokens at a time."""
+    """A permit whose generations give the attempt of their seed, `pace` tokens at a time."""
 
-    def __init__(self, takes, pace):
+    def __init__(self, attempts, pace):
         self.context, self.num_running = RequestContext("id", "route"), 0
-        self._takes, self._pace = takes, pace
+        self._attempts, self._pace = attempts, pace
 
     @contextmanager
     def generate(self, request, listener, seed):
-        tokens, stopped = self._takes[seed], []
+        tokens, stopped = self._attempts[seed], []
 
         async def wait():
             for start in range(0, min(len(tokens), BUDGET), self._pace):
@@ -83,9 +83,9 @@ class Model:
             self.num_running -= 1
 
 
-def hear(*takes, is_live=True, pace=1):
+def hear(*attempts, is_live=True, pace=1):
     """The codes that are heard, with 0 for silence; and the number of cuts, or the failure."""
-    model, heard = Model(takes, pace), []
+    model, heard = Model(attempts, pace), []
     speaker = SimpleNamespace(
         codec=Codec(),
         codes_per_frame=1,
@@ -99,8 +99,8 @@ def hear(*takes, is_live=True, pace=1):
 
     async def play():
         async with asyncio.TaskGroup() as tasks:
-            studio = Studio(model, speaker, Playback(is_live=is_live), 0, None, tasks)
-            await Segment(studio, 0, WORDS).play(on_audio)
+            narration = NarrationContext(model, speaker, Playback(is_live=is_live), 0, None, tasks)
+            await SegmentSynthesis(narration, 0, WORDS).play(on_audio)
 
     try:
         asyncio.run(play())
@@ -113,16 +113,16 @@ def hear(*takes, is_live=True, pace=1):
 
 
 def test_pauses_of_either_kind_pass():
-    take = speech(1) + silence(2) + speech(1) + cycle(2) + speech(1) + silence(1)
-    assert hear(take) == ([max(code, 0) for code in take], 0)
+    attempt = speech(1) + silence(2) + speech(1) + cycle(2) + speech(1) + silence(1)
+    assert hear(attempt) == ([max(code, 0) for code in attempt], 0)
 
 
-def test_a_take_that_is_silent_from_the_start_is_replaced():
+def test_an_attempt_that_is_silent_from_the_start_is_replaced():
     good = speech(3)
     assert hear(silence(20), good) == ([0] * 3 + good, 0)
 
 
-def test_a_take_that_was_heard_ends_where_it_got_stuck():
+def test_an_attempt_that_was_heard_ends_where_it_got_stuck():
     said, stuck = speech(2), cycle(20)
     assert hear(said + stuck) == (said + stuck[:1], 1)
     assert hear(said + silence(20)) == (said + [0] * 3, 1)
@@ -134,17 +134,17 @@ def test_a_silence_is_found_though_the_budget_ran_out_before_it_was_decoded():
 
 
 @pytest.mark.parametrize("stuck", [cycle, silence])
-def test_a_take_that_got_stuck_too_soon_fails(stuck):
+def test_an_attempt_that_got_stuck_too_soon_fails(stuck):
     assert "got stuck after 1." in hear(speech(1.5) + stuck(20))[1]
 
 
-def test_a_take_that_babbles_on_fails_and_is_not_heard_once_that_is_known():
+def test_an_attempt_that_babbles_on_fails_and_is_not_heard_once_that_is_known():
     assert "past its budget" in hear(speech(20))[1]
     heard, failure = hear(*[speech(20)] * 3, pace=BUDGET)
     assert not heard and "past its budget" in failure
 
 
-def test_with_nobody_listening_every_bad_take_is_replaced():
+def test_with_nobody_listening_every_bad_attempt_is_replaced():
     good, bad = speech(3), [speech(3) + silence(3) + speech(1), speech(3) + cycle(20)]
     assert hear(*bad, good, is_live=False) == (good, 0)
     assert hear(*bad, bad[0], is_live=False) == (bad[0][:30] + [0] * 3, 1)

@@ -1,0 +1,183 @@
+"""Turns one segment into audio: it runs the model and the codec, and retries a bad attempt."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.fleet.generation import Listener
+from tokenwire_router.fleet.permit import Permit
+from tokenwire_router.speech.codec_stream import CodecStream, Playback, Samples
+from tokenwire_router.speech.model import Speaker
+from tokenwire_router.speech.preprocess.sentences import spoken_length
+from tokenwire_router.speech.stuck import RepetitionFilter, SilenceFilter
+
+log = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 3
+
+# A third above the usual pace. Speech that is shorter than this allows has lost some words.
+_FASTEST_LETTERS_PER_SECOND = 20
+
+OnAudio = Callable[[Samples], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class NarrationContext:
+    """What all the segments of one narration share."""
+
+    permit: Permit
+    speaker: Speaker
+    playback: Playback
+    seed: int | None
+    on_failover: Callable[[], None]
+    tasks: asyncio.TaskGroup
+
+
+@dataclass
+class _Attempt:
+    """One generation of a segment, with the codec stream that its codes go to."""
+
+    seed: int | None
+    stream: CodecStream
+    repetition: RepetitionFilter
+    has_overrun: bool = False  # it used up its token budget
+    is_truncated: bool = False  # it ends where it got stuck
+
+
+class _CodeListener(Listener):
+    """Runs an attempt's generation, and feeds the codes in its tokens to the codec stream."""
+
+    def __init__(self, narration: NarrationContext, attempt: _Attempt) -> None:
+        self._narration = narration
+        self._attempt = attempt
+        self._parse = narration.speaker.new_parser()
+
+    async def run(self, request: pb.GenerateRequest) -> pb.FinishReason.ValueType:
+        permit = self._narration.permit
+        with permit.generate(request, self, seed=self._attempt.seed) as self._generation:
+            return await self._generation.wait()
+
+    def on_tokens(self, token_ids: list[int], now: float) -> None:
+        attempt = self._attempt
+        attempt.stream.feed(attempt.repetition.feed(self._parse(token_ids)))
+        if attempt.repetition.is_stuck:
+            self._generation.stop()
+
+    def on_failover(self) -> None:
+        self._narration.on_failover()
+
+
+class _Retried(Exception):
+    """Raised to abandon an attempt, once the next one has been started."""
+
+
+class _StuckInSilence(Exception):
+    """Raised to stop playing an attempt that has been silent for too long."""
+
+
+class SegmentSynthesis:
+    """Makes the audio of one segment. It starts generating at once, and decodes in `play`.
+
+    A bad attempt is retried as long as none of its sound has been sent. A failure is raised by
+    `play`, so that the listener first hears what comes before it.
+    """
+
+    def __init__(self, narration: NarrationContext, index: int, words: str) -> None:
+        self._narration = narration
+        self._codec = narration.speaker.codec
+        self._index = index
+        self._request = narration.speaker.build_request(words)
+        self._min_duration_s = spoken_length(words) / _FASTEST_LETTERS_PER_SECOND
+        self._num_attempts = 0
+        self._has_sent_sound = False
+        self._start_attempt()
+
+    @property
+    def input_tokens(self) -> int:
+        return len(self._request.prompt_ids)
+
+    @property
+    def output_tokens(self) -> int:
+        return self._attempt.repetition.num_passed
+
+    async def play(self, on_audio: OnAudio) -> None:
+        """Passes the segment's audio to `on_audio`, through as many attempts as it needs."""
+        while True:
+            with suppress(_Retried):
+                await self._play_attempt(self._attempt, on_audio)
+                break
+        if self._attempt.is_truncated:
+            context = self._narration.permit.context
+            context.num_stuck_sentences += 1
+            log.warning("Sentence %d of %s got stuck, and ends there", self._index + 1, context.id)
+
+    def _start_attempt(self) -> None:
+        narration, speaker = self._narration, self._narration.speaker
+        seed = None if narration.seed is None else narration.seed + self._index + self._num_attempts
+        self._num_attempts += 1
+        stream = self._codec.new_stream(speaker.conditioning(seed), narration.playback)
+        repetition = RepetitionFilter(self._codec.spec.codes_per_second, speaker.codes_per_frame)
+        self._attempt = _Attempt(seed, stream, repetition)
+        self._generating = narration.tasks.create_task(self._generate(self._attempt))
+
+    async def _generate(self, attempt: _Attempt) -> None:
+        """Runs an attempt's generation, and judges how it ended. Errors go to its stream."""
+        try:
+            reason = await _CodeListener(self._narration, attempt).run(self._request)
+            attempt.stream.feed(attempt.repetition.finish())
+            if attempt.repetition.is_stuck:
+                spoken_s = attempt.repetition.num_passed / self._codec.spec.codes_per_second
+                self._truncate(attempt, spoken_s)
+            elif reason != pb.FINISH_REASON_STOP:
+                self._retry_if_unsent()
+                attempt.has_overrun = True  # the rest may yet prove to be silence
+            elif not attempt.repetition.num_passed:
+                self._retry_if_unsent()
+                raise self._failure("gave no audio")
+            attempt.stream.finish()
+        except Exception as error:
+            attempt.stream.fail(error)
+
+    async def _play_attempt(self, attempt: _Attempt, on_audio: OnAudio) -> None:
+        """Plays an attempt as it is decoded if the listener is live, or else once it is whole."""
+        silence = SilenceFilter(self._codec.spec.sample_rate)
+        held: list[Samples] = []  # until the attempt is known to be good
+
+        async def on_decoded(samples: Samples) -> None:
+            held.append(silence.feed(samples))
+            if silence.is_stuck:
+                raise _StuckInSilence
+            if self._narration.playback.is_live and not attempt.has_overrun:
+                self._has_sent_sound = silence.sound_s > 0
+                await on_audio(held.pop())
+
+        try:
+            await self._codec.play(attempt.stream, on_decoded)
+            if attempt.has_overrun:
+                raise self._failure(f"ran past its budget of {self._request.max_tokens} tokens")
+        except _StuckInSilence:
+            self._generating.cancel()
+            self._truncate(attempt, silence.sound_s)
+        for samples in (*held, silence.finish()):
+            await on_audio(samples)
+
+    def _truncate(self, attempt: _Attempt, spoken_s: float) -> None:
+        """Ends an attempt where it got stuck. It raises on a retry, or on too little speech."""
+        self._retry_if_unsent()
+        if spoken_s < self._min_duration_s:
+            raise self._failure(f"got stuck after {spoken_s:.1f} s")
+        attempt.is_truncated = True
+
+    def _retry_if_unsent(self) -> None:
+        """Starts another attempt and raises `_Retried`, unless it is too late for that."""
+        if not self._has_sent_sound and self._num_attempts < MAX_ATTEMPTS:
+            self._start_attempt()
+            raise _Retried
+
+    def _failure(self, problem: str) -> Failure:
+        message = f"The speech model {problem} in sentence {self._index + 1}. Try another seed."
+        return Failure(Kind.INTERNAL, message, code="speech_failed")
