@@ -193,8 +193,9 @@ def test_a_wrong_url_is_one_line(router, url, cause):
     assert_fails_in_one_line(tokenwire("status", "--url", url), cause)
 
 
-def test_a_router_that_dies_leaves_no_half_file(cluster, worker, router, tmp_path):
-    """This comes last, because it ends the router that the module shares."""
+def test_a_router_that_dies_leaves_no_half_file(cluster, tmp_path):
+    worker = replay_speech_worker(cluster, SEQUENCES, step_s=0)
+    router = add_reference_voice(cluster.router([worker]))
     worker.signal(signal.SIGSTOP)
     command = [program("tokenwire"), *SAY, "Hi.", "--url", router.address, "-o", tmp_path / "a.mp3"]
     say = cluster.start(command)

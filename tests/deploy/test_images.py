@@ -48,10 +48,14 @@ def models(module_cluster):
 
 
 @pytest.fixture(scope="module")
-def fleet(module_cluster, builder, models):
-    services = compose_services(
+def services():
+    return compose_services(
         CPU_MODEL="/models/chat", SPEECH_MODEL="/models/speech", TOKENWIRE_API_KEY=KEY
     )
+
+
+@pytest.fixture(scope="module")
+def fleet(module_cluster, builder, models, services):
     start = partial(Container, module_cluster, builder, models=models)
     worker, speech_worker = start(services["worker"]), start(services["speech-worker"])
     addresses = {
@@ -94,8 +98,13 @@ def test_the_speech_router_speaks_and_keeps_the_voice_on_its_volume(fleet):
     assert fleet.speech_router.exec("ls", "/voices").stdout == b"alloy.json\n"
 
 
-def test_a_stopped_worker_exits_cleanly_and_the_health_checks_notice(fleet):
-    """This comes last, because it ends a worker that the module shares."""
-    fleet.worker.service.signal(signal.SIGTERM)
-    assert fleet.worker.service.process.wait(60) == 0
-    assert not fleet.worker.is_healthy and not fleet.router.is_healthy
+def test_a_stopped_worker_exits_cleanly_and_the_health_checks_notice(cluster, builder, models, services):
+    start = partial(Container, cluster, builder, models=models)
+    worker = start(services["worker"])
+    router = start(services["router"], addresses={"text-workers:50051": worker.service.address})
+    wait_until(lambda: router.service.num_workers == 1, START_TIMEOUT_S)
+    assert worker.is_healthy and router.is_healthy
+
+    worker.service.signal(signal.SIGTERM)
+    assert worker.service.process.wait(60) == 0
+    assert not worker.is_healthy and not router.is_healthy

@@ -23,6 +23,11 @@ def test_a_slow_schema_is_compiled_once_for_its_cpu_time_and_holds_up_no_quick_o
     def ask(schema):
         return call(router, CHAT, chat_body(max_tokens=1, **with_schema(schema)))
 
+    def compile_time_s():
+        spent = psutil.Process(router.process.pid).cpu_times()
+        return spent.children_user + spent.children_system
+
+    before = compile_time_s()
     with ThreadPoolExecutor() as threads:
         copies = [threads.submit(ask, slow_schema("a")) for _ in range(3)]
         [compiler] = wait_until(lambda: slow_compilers(router))
@@ -36,8 +41,7 @@ def test_a_slow_schema_is_compiled_once_for_its_cpu_time_and_holds_up_no_quick_o
 
     [message] = {reply.error["message"] for reply in replies}
     assert "limit of 5 s of CPU time" in message
-    spent = psutil.Process(router.process.pid).cpu_times()
-    assert 1 <= (spent.children_user + spent.children_system) / GRAMMAR_TIMEOUT_S < 2
+    assert 1 <= (compile_time_s() - before) / GRAMMAR_TIMEOUT_S < 2
 
 
 async def test_the_queue_is_bounded_and_a_refusal_for_that_is_not_remembered(monkeypatch):

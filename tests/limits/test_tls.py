@@ -16,13 +16,17 @@ from tests.support.processes import wait_until
 AUTHORITY = trustme.CA()
 
 
-@pytest.fixture(scope="module")
-def router(module_cluster, worker):
-    certificate, folder = AUTHORITY.issue_cert("127.0.0.1"), module_cluster.folder
+def start_router(cluster, worker):
+    certificate, folder = AUTHORITY.issue_cert("127.0.0.1"), cluster.folder
     certificate.cert_chain_pems[0].write_to_path(folder / "crt")
     certificate.private_key_pem.write_to_path(folder / "key")
     flags = ["--tls-cert", folder / "crt", "--tls-key", folder / "key", "--batch-size", 1]
-    return module_cluster.router([worker], *flags)
+    return cluster.router([worker], *flags)
+
+
+@pytest.fixture(scope="module")
+def router(module_cluster, worker):
+    return start_router(module_cluster, worker)
 
 
 def post(router, body, *headers, version=ssl.TLSVersion.TLSv1_3):
@@ -66,8 +70,8 @@ def test_the_limit_on_unread_output_holds(router, worker):
     assert reply.events[-1]["error"]["code"] == "slow_client"
 
 
-def test_a_draining_router_waits_until_a_slow_client_has_all(router):
-    """It ends the router, and so comes last."""
+def test_a_draining_router_waits_until_a_slow_client_has_all(cluster, worker):
+    router = start_router(cluster, worker)
     with post(router, echo_of_megabytes(8)) as connection:
         response = http.client.HTTPResponse(connection)
         response.begin()

@@ -51,17 +51,16 @@ SEQUENCES = [frames(6), DAMAGED, frames(1)[:-1] * 99, frames(2, seed=3), frames(
 RELEASED_VOICE = Path(__file__).with_name("released_voice.json")
 
 
-@pytest.fixture(scope="module")
-def twins(module_cluster):
+def start_twins(cluster):
     timing = {"step_s": 0.02, "tokens_per_step": 3}
-    return [replay_orpheus_worker(module_cluster, SEQUENCES, **timing) for _ in range(2)]
+    return [replay_orpheus_worker(cluster, SEQUENCES, **timing) for _ in range(2)]
 
 
 @pytest.fixture(scope="module")
-def router(module_cluster, twins):
+def router(module_cluster):
     reply = TEXT_MODEL.encode("Hello there. It is a fine day.")
     workers = [
-        *twins,
+        *start_twins(module_cluster),
         replay_orpheus_worker(module_cluster, [frames(4)], name="maya1", step_s=0),
         replay_speech_worker(module_cluster, [utterance(9)], step_s=0),
         module_cluster.replay_worker([reply], model=TEXT_MODEL.write(module_cluster.folder / "m")),
@@ -202,8 +201,9 @@ def test_a_worker_does_not_guess_and_takes_no_flag_that_cannot_count(cluster, li
     worker.find_in_log(cause)
 
 
-def test_audio_has_no_seam_where_its_worker_was_killed(router, twins):
-    """This comes last, because it ends a worker that the module shares."""
+def test_audio_has_no_seam_where_its_worker_was_killed(cluster):
+    twins = start_twins(cluster)
+    router = cluster.router(twins, "--lookahead", 67, "--snac", snac_checkpoint())
     with open_request(router, SPEECH, speech_body(**TARA, seed=4)) as connection:
         response = connection.getresponse()
         audio = response.read(640)

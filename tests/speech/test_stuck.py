@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.audio import assert_same_waveform, from_pcm
-from tests.support.clients import call, get
+from tests.support.clients import call, get, metric
 from tests.support.processes import wait_until
 from tests.support.spark import semantic_ids
 from tests.support.speech import (
@@ -85,12 +85,16 @@ def test_a_natural_pause_is_played_whole(router):
 
 
 def test_a_sentence_that_was_said_ends_where_it_got_stuck(router):
+    def num_stuck():
+        text = get(router, "/metrics").body.decode()
+        return metric(text, "tokenwire_stuck_sentences_total", model="spark")
+
+    before = num_stuck()
     samples = speak(router, input="All of this gets said.", seed=2)
     assert len(samples) == (160 + 3) * 320
     assert_same_waveform(samples[: 90 * 320], waveform(160)[: 90 * 320])
     router.find_in_log(r"Sentence 1 of \w+ got stuck")
-    counted = b'tokenwire_stuck_sentences_total{model="spark"} 1.0'
-    wait_until(lambda: counted in get(router, "/metrics").body)
+    wait_until(lambda: num_stuck() == before + 1)
 
 
 def test_a_sentence_that_is_cut_off_is_a_failure(router):
