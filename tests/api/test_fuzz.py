@@ -152,6 +152,7 @@ def test_every_route(speaking_router, method, path):
     assert "Traceback" not in speaking_router.log
 
 
+@pytest.mark.slow
 def test_schemas_to_enforce(real):
     fuzzer, statuses = Fuzzer(0), Counter()
     for _ in range(40):

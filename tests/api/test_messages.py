@@ -96,6 +96,7 @@ def random_reply(rng, model):
     return thought + meant.content + "".join(model.write_call(*call) for call in calls), meant
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hermes", "qwen-xml"])
 def test_streamed_and_whole_agree_for_any_reply_grouping_and_cut(cluster, name):
     rng, model = random.Random(name), CHAT_MODELS[name]
@@ -202,6 +203,7 @@ def test_keys_and_a_failure_in_mid_stream(cluster):
     assert (last["type"], last["error"]["type"]) == ("error", "overloaded_error")
 
 
+@pytest.mark.slow
 def test_forced_calls_and_cached_tokens_on_a_real_engine(real):
     fields = {
         "system": "You know the weather. " * 40,

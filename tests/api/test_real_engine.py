@@ -106,6 +106,7 @@ def test_under_a_grammar_the_budget_is_ignored(real):
     assert bound.usage["completion_tokens_details"]["reasoning_tokens"] > 1
 
 
+@pytest.mark.slow
 def test_a_salt_keeps_cached_prompts_apart(real):
     def cached(salt):
         messages = [{"role": "user", "content": " salt" * 300}]
@@ -208,6 +209,7 @@ def test_progress_is_reported_and_the_cache_is_counted(real):
     assert usage["prompt_tokens_details"]["cached_tokens"] >= 256
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(ENGINE == "vllm", reason="This is the router's work, and vLLM restarts slowly")
 def test_constrained_output_starts_over_unless_the_client_has_some_of_it(real):
     value = {"text": "one two three four five six seven eight nine ten"}

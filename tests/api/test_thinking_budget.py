@@ -55,6 +55,7 @@ def test_anthropics_budget_tokens_is_the_same_budget(router):
     assert call(router, "/v1/messages", body).json()["content"][0]["thinking"] == "one two three"
 
 
+@pytest.mark.slow
 def test_a_reply_on_the_last_worker_outlives_its_drain_and_so_its_budget(cluster):
     sequences = [[*MODEL.encode(REPLY), END_OF_TURN]]
     folder = MODEL.write(cluster.folder / "model")

@@ -15,7 +15,7 @@ class Reference(NamedTuple):
     vectors: dict
 
 
-@pytest.fixture(scope="package", params=["small", "full"])
+@pytest.fixture(scope="package", params=["small", pytest.param("full", marks=pytest.mark.slow)])
 def reference(request, tmp_path_factory):
     """A seeded codec, and what the reference implementation computes from it."""
     if request.param == "small":

@@ -193,6 +193,7 @@ def test_a_wrong_url_is_one_line(router, url, cause):
     assert_fails_in_one_line(tokenwire("status", "--url", url), cause)
 
 
+@pytest.mark.slow
 def test_a_router_that_dies_leaves_no_half_file(cluster, tmp_path):
     worker = replay_speech_worker(cluster, SEQUENCES, step_s=0)
     router = add_reference_voice(cluster.router([worker]))

@@ -64,6 +64,7 @@ def test_serve_prints_a_curl_line_that_works_and_ctrl_c_ends_every_process(servi
     assert "Traceback" not in serve.log
 
 
+@pytest.mark.slow
 def test_the_tool_format_flag_of_serve_wins_over_its_variable(cluster, script):
     model = CHAT_MODELS["hermes"].write(cluster.folder / "model")
     env = {"TOKENWIRE_REPLAY": str(script), "TOKENWIRE_TOOL_FORMAT": "mistral"}
@@ -72,12 +73,14 @@ def test_the_tool_format_flag_of_serve_wins_over_its_variable(cluster, script):
     assert get(serve, "/v1/workers").json()["data"][0]["dialect"] == "llama3"
 
 
+@pytest.mark.slow
 def test_a_killed_serve_takes_its_worker_along(serving):
     serve, worker = serving
     serve.signal(signal.SIGKILL)
     wait_until(lambda: has_ended(worker))
 
 
+@pytest.mark.slow
 def test_serve_fails_when_its_worker_dies(serving):
     serve, worker = serving
     worker.kill()

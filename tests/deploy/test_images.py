@@ -98,7 +98,9 @@ def test_the_speech_router_speaks_and_keeps_the_voice_on_its_volume(fleet):
     assert fleet.speech_router.exec("ls", "/voices").stdout == b"alloy.json\n"
 
 
-def test_a_stopped_worker_exits_cleanly_and_the_health_checks_notice(cluster, builder, models, services):
+def test_a_stopped_worker_exits_cleanly_and_the_health_checks_notice(
+    cluster, builder, models, services
+):
     start = partial(Container, cluster, builder, models=models)
     worker = start(services["worker"])
     router = start(services["router"], addresses={"text-workers:50051": worker.service.address})

@@ -51,6 +51,7 @@ def test_greedy_answers_equal_generate(router, reference, tokenizer, chat):
         assert list(together) == expected * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 def test_a_client_that_leaves_during_prefill_frees_the_engine(router, client, stream):
     body = {"model": TEXT_MODEL, "prompt": [700 + stream] * 8000, "stream": stream}
@@ -60,6 +61,7 @@ def test_a_client_that_leaves_during_prefill_frees_the_engine(router, client, st
     assert idle.progress - running.progress < 20  # the prompt needs more than 30 steps
 
 
+@pytest.mark.slow
 def test_speech_starts_before_generation_ends_and_ends_cleanly(cluster):
     spark = start_worker(cluster, spark_checkpoint(), "--served-name", "spark")
     endless = start_worker(cluster, spark_checkpoint(stops=False), "--served-name", "endless")
@@ -78,6 +80,7 @@ def test_speech_starts_before_generation_ends_and_ends_cleanly(cluster):
     wait_until(lambda: engine_load(endless) == 0, what="the cancel to reach the engine")
 
 
+@pytest.mark.slow
 def test_a_model_of_the_orpheus_family_speaks_to_its_own_end_token(cluster):
     style = ["--speech-style", "orpheus", "--voice", "elise"]
     worker = start_worker(cluster, orpheus_checkpoint(), *style)

@@ -47,6 +47,7 @@ def test_with_a_template_of_our_own(client, name):
     check_a_forced_call(client, own_family(name))
 
 
+@pytest.mark.slow
 @each_published(["qwen3-coder", "gemma4", "lfm2.5"])
 def test_with_a_published_template(client, name):
     check_a_forced_call(client, published_family(name))

@@ -111,6 +111,7 @@ def test_a_cancel_frees_the_slot(client, prompt_length):
     assert client.results[handle].finish is None
 
 
+@pytest.mark.slow
 def test_a_long_prefill_shows_progress_and_lets_others_decode(client, story):
     [short] = client.submit(request(story, 3))
     [long] = client.submit(request(noise(8000, seed=4)))

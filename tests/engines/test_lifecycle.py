@@ -33,6 +33,7 @@ def stop(worker, number):
     return status
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_request_finish_and_leaves_no_process(cluster):
     worker = start_worker(cluster, spark_checkpoint(stops=False))
     with Client(worker.address) as client:

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.transformers
 MAX_TOKENS = 30
 
 
+@pytest.mark.slow
 def test_greedy_output_is_unchanged_by_a_kill(cluster, text_worker, reference, tokenizer, story):
     doomed = start_worker(cluster, TEXT_MODEL)
     router = cluster.router([text_worker, doomed])

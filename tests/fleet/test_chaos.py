@@ -1,7 +1,10 @@
+import pytest
+
 from tests.fleet.chaos.clients import SPEECH_CLIENTS, TEXT_CLIENTS
 from tests.fleet.chaos.run import Plan, run_chaos
 
 
+@pytest.mark.slow
 def test_every_patient_client_gets_its_exact_output_and_nothing_is_left_over():
     plan = Plan(
         text_streams=96,

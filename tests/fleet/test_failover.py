@@ -34,21 +34,6 @@ def busy_one_of(workers):
     return worker
 
 
-@pytest.fixture(scope="module", autouse=True)
-def idle_link(module_cluster):
-    """Silent through this module's tests, for the last of them to look at."""
-    (worker,) = start_workers(module_cluster, 1)
-    router = module_cluster.router([worker])
-
-    def own_ends():
-        connections = psutil.Process(router.process.pid).net_connections()
-        return [
-            c.laddr for c in connections if c.raddr and worker.address.endswith(f":{c.raddr[1]}")
-        ]
-
-    return own_ends, own_ends(), time.monotonic()
-
-
 def test_a_stream_outlives_worker_after_worker(cluster):
     workers = start_workers(cluster, 3)
     router = cluster.router(workers)
@@ -79,6 +64,7 @@ def test_whole_replies_and_token_limits_survive_a_loss(cluster):
         assert stream.events[-2]["usage"]["completion_tokens"] == 200
 
 
+@pytest.mark.slow
 def test_streams_leave_workers_that_freeze_or_are_cut_off(cluster):
     frozen, distant, healthy = start_workers(cluster, 3)
     proxy = Proxy(cluster, distant.address)
@@ -135,6 +121,7 @@ def test_with_no_worker_left_every_client_gets_an_error(cluster):
         list(from_sdk)
 
 
+@pytest.mark.slow
 def test_hand_backs_never_count_as_losses(cluster):
     workers = start_workers(cluster, 3, "--drain-timeout", 0, prefill_s=3600)
     port = free_port()
@@ -150,7 +137,17 @@ def test_hand_backs_never_count_as_losses(cluster):
     assert stream.num_failovers == 3
 
 
-def test_pings_on_a_silent_link_do_not_make_the_worker_hang_up(idle_link):
-    own_ends, at_first, started_at = idle_link
-    time.sleep(max(started_at + 26 - time.monotonic(), 0))  # five ping intervals
+@pytest.mark.slow
+def test_pings_on_a_silent_link_do_not_make_the_worker_hang_up(cluster):
+    (worker,) = start_workers(cluster, 1)
+    router = cluster.router([worker])
+
+    def own_ends():
+        connections = psutil.Process(router.process.pid).net_connections()
+        return [
+            c.laddr for c in connections if c.raddr and worker.address.endswith(f":{c.raddr[1]}")
+        ]
+
+    at_first = own_ends()
+    time.sleep(26)  # five ping intervals
     assert len(at_first) == 1 and own_ends() == at_first

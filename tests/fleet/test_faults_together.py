@@ -5,6 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.fleet.proxy import Proxy
 from tests.fleet.streams import TOKENS, Stream
 from tests.support.clients import worker_states
@@ -29,6 +31,7 @@ def count_moved(streams):
     return sum(stream.num_failovers > 0 for stream in streams)
 
 
+@pytest.mark.slow
 def test_two_of_three_links_drop_together_at_a_proxy_and_then_by_kills(cluster):
     workers = [cluster.replay_worker([TOKENS], step_s=0.01) for _ in range(3)]
     proxies = [Proxy(cluster, worker.address) for worker in workers[:2]]
@@ -46,6 +49,7 @@ def test_two_of_three_links_drop_together_at_a_proxy_and_then_by_kills(cluster):
     assert count_moved(streams) > NUM_STREAMS / 2
 
 
+@pytest.mark.slow
 def test_a_router_that_is_paused_until_its_workers_hang_up_loses_nothing(cluster):
     workers = [cluster.replay_worker([TOKENS], step_s=0.06) for _ in range(3)]
     router = cluster.router(workers, "--stall-timeout", 8)
@@ -57,6 +61,7 @@ def test_a_router_that_is_paused_until_its_workers_hang_up_loses_nothing(cluster
     assert count_moved(streams) == len(streams)
 
 
+@pytest.mark.slow
 def test_a_request_that_kills_workers_spares_the_last_and_its_neighbours(cluster):
     script = cluster.folder / "replay.json"
     script.write_text(json.dumps({"sequences": [TOKENS], "step_s": 0.01}))

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from itertools import islice
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.fleet.streams import TOKENS, Stream
 from tests.support.clients import (
     CHAT,
@@ -65,6 +67,7 @@ def test_a_client_that_stops_reading_is_cancelled_alone(cluster):
     assert b"4 MiB of output unread" in received and b"[DONE]" not in received
 
 
+@pytest.mark.slow
 def test_slow_senders_and_a_huge_prompt_hold_up_nobody(cluster):
     worker = cluster.replay_worker([TOKENS], model=long_context_model(cluster), step_s=0)
     router = cluster.router([worker])
@@ -99,6 +102,7 @@ def test_requests_that_come_at_once_cannot_all_take_the_one_place(cluster):
     assert sorted(response.status for response in responses) == [200] + [429] * 19
 
 
+@pytest.mark.slow
 def test_a_whole_reply_that_is_given_up_before_its_spaces_is_counted_in_full(cluster):
     worker = cluster.replay_worker([TOKENS], step_s=3600)
     router = cluster.router([worker], "--whitespace-after", 3600)

@@ -51,6 +51,7 @@ def test_a_known_prefix_draws_requests_only_until_its_worker_is_overloaded():
     assert {worker.load for worker in workers} == {25}
 
 
+@pytest.mark.slow
 def test_memory_stops_growing():
     routing, workers = fleet(2)
 

@@ -80,6 +80,7 @@ def test_a_new_template_serves_beside_the_old_and_takes_over_its_streams(cluster
     assert sorted(stream.num_failovers for stream in streams) == [0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_with_a_new_tokenizer_only_what_has_sent_nothing_starts_over(cluster, shared, router):
     old = cluster.replay_worker([TOKENS], name="m", port=shared.ports[0], step_s=3600)
     wait_for(router, "ready", old)
@@ -130,6 +131,7 @@ def test_a_tokenizer_that_does_not_load_is_a_refusal_that_clients_are_told(clust
     assert reply.status == 503 and "its tokenizer did not load" in reply.error["message"]
 
 
+@pytest.mark.slow
 def test_speech_outlives_a_bad_rollout_and_then_a_new_name(cluster, shared, router):
     first, second = shared.ports
     good = replay_speech_worker(cluster, [utterance()], port=first, step_s=0)
@@ -158,6 +160,7 @@ def test_speech_outlives_a_bad_rollout_and_then_a_new_name(cluster, shared, rout
     wait_until(lambda: not psutil.pid_exists(old_codec.pid), what="its codec to end")
 
 
+@pytest.mark.slow
 def test_a_ready_router_has_every_model_and_says_why_it_cuts_speech_off(cluster):
     text = cluster.replay_worker([TOKENS])
     speech = replay_speech_worker(cluster, [utterance()], step_s=0.5)

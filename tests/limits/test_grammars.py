@@ -19,6 +19,7 @@ def slow_compilers(router):
     return [child for child in children if child.cmdline()[-1:] == [str(GRAMMAR_TIMEOUT_S)]]
 
 
+@pytest.mark.slow
 def test_a_slow_schema_is_compiled_once_for_its_cpu_time_and_holds_up_no_quick_one(router):
     def ask(schema):
         return call(router, CHAT, chat_body(max_tokens=1, **with_schema(schema)))

@@ -81,6 +81,7 @@ def test_a_body_is_asked_for_only_if_it_will_be_read(router):
         assert read_reply(connection).status == 200
 
 
+@pytest.mark.slow
 def test_the_limit_on_files_is_raised_and_at_the_hard_one_idle_connections_give_way(
     cluster, worker
 ):

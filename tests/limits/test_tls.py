@@ -70,6 +70,7 @@ def test_the_limit_on_unread_output_holds(router, worker):
     assert reply.events[-1]["error"]["code"] == "slow_client"
 
 
+@pytest.mark.slow
 def test_a_draining_router_waits_until_a_slow_client_has_all(cluster, worker):
     router = start_router(cluster, worker)
     with post(router, echo_of_megabytes(8)) as connection:

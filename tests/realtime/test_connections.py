@@ -124,6 +124,7 @@ def test_a_client_that_does_not_read_is_dropped_with_its_work(router, writer):
         wait_until(lambda: not engine_load(writer), timeout_s=20)
 
 
+@pytest.mark.slow
 def test_a_draining_router_lets_a_response_end_and_then_asks_for_a_reconnect(cluster, writer):
     locked = cluster.router([writer], "--api-key", "secret", "--heartbeat-interval", 0.05)
     with (

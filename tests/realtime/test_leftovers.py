@@ -6,6 +6,7 @@ from socket import SHUT_RDWR
 import aiohttp
 import grpc
 import psutil
+import pytest
 
 from tests.support.clients import engine_load, get, grpc_address, metric
 from tests.support.processes import wait_until
@@ -61,6 +62,7 @@ async def come_and_go(router, num_sessions):
         await asyncio.gather(*(take_turns() for _ in range(AT_ONCE)))
 
 
+@pytest.mark.slow
 def test_a_thousand_sessions_that_are_cancelled_and_dropped_leave_nothing(router, writer, speaker):
     process, codec = psutil.Process(router.process.pid), codec_process(router)
 

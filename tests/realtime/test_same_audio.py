@@ -83,6 +83,7 @@ def test_for_any_split_of_the_text(router, stub):
         assert_same_audio(joined_audio(responses), expected, "pcm")
 
 
+@pytest.mark.slow
 def test_with_the_worker_killed_in_mid_sentence(cluster):
     port, text, hearing = free_port(), "Good morning to you.", Semaphore(0)
     doomed = replay_speech_worker(cluster, [utterance()], port=port, step_s=0.05)

@@ -55,6 +55,7 @@ async def test_streams_get_their_own_audio_until_closing_gives_them_its_failure(
     assert await asyncio.gather(unfinished, *later, return_exceptions=True) == [CLOSED] * 3
 
 
+@pytest.mark.slow
 async def test_a_restart_that_hangs_fails_those_who_wait_for_it(tmp_path):
     folder = shutil.copytree(snac_checkpoint(), tmp_path / "snac")
     others = set(psutil.Process().children())

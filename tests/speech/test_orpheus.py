@@ -201,6 +201,7 @@ def test_a_worker_does_not_guess_and_takes_no_flag_that_cannot_count(cluster, li
     worker.find_in_log(cause)
 
 
+@pytest.mark.slow
 def test_audio_has_no_seam_where_its_worker_was_killed(cluster):
     twins = start_twins(cluster)
     router = cluster.router(twins, "--lookahead", 67, "--snac", snac_checkpoint())

@@ -107,6 +107,7 @@ def test_a_runaway_that_was_partly_heard_ends_in_an_error_and_an_abort(router):
         assert read_until_aborted(connection.getresponse())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "cause"), [(signal.SIGKILL, "status -9"), (signal.SIGSTOP, "no answer in 4 s")]
 )
@@ -119,6 +120,7 @@ def test_a_codec_that_dies_or_freezes_fails_its_streams_and_is_replaced(router, 
     assert snr_db(speak(router, seed=1), waveform(9)) > 60  # it waits for the new process
 
 
+@pytest.mark.slow
 def test_a_lost_worker_gives_an_error_and_the_codec_ends_with_its_router(cluster):
     worker = replay_speech_worker(cluster, SEQUENCES, **TIMING)
     router = add_reference_voice(cluster.router([worker], "--failover-timeout", 0))
@@ -140,6 +142,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_missing_codec_refuses_the_worker_and_tells_clients_why(cluster, worker):
     router = cluster.router([worker], "--codec", cluster.folder, ready=False)
     router.find_in_log("is not in use")

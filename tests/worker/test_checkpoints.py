@@ -49,6 +49,7 @@ def test_a_revision_is_loaded_and_described_as_its_commit(cluster, hub, script):
         assert (client.model.revision, client.model.context_length) == (hub.refs["v1"], 100)
 
 
+@pytest.mark.slow
 def test_serve_passes_the_revision_to_its_worker(cluster, hub, script):
     environment = hub.environment | {"TOKENWIRE_REPLAY": str(script)}
     flags = ["--model", "org/model", "--engine", "replay", "--revision", "v1", "--port", 0]
@@ -59,6 +60,7 @@ def test_serve_passes_the_revision_to_its_worker(cluster, hub, script):
     assert [snapshot.name for snapshot in snapshots] == [hub.refs["v1"]]
 
 
+@pytest.mark.slow
 def test_a_router_takes_the_codec_from_the_workers_commit(cluster, hub, script):
     spark = spark_checkpoint()
     paths = [path for path in spark.rglob("*") if path.is_file()]
