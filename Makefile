@@ -2,20 +2,23 @@ PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 SPEECH ?= maya-research/maya1
 BIN := .venv/bin
-WITH_VLLM := TOKENWIRE_TEST_VLLM_PYTHON="$(CURDIR)/.venv-vllm/bin/python"
 LOCAL_VLLM := VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
 # Tests mostly wait, so they run side by side, each model on one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 PARALLEL_PYTEST := $(PYTEST) --numprocesses 3 --dist loadgroup
 
+# Without bytecode caches, every process that a test starts would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 FOLDER_TESTS := $(addprefix test-,commands limits realtime)
 EXTERNAL_TESTS := $(addprefix test-,browser clients deploy images livekit package pipecat scoring speech)
+BENCHMARKS := $(addprefix bench-,limits live routing transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
-.PHONY: bench bench-limits bench-live bench-routing bench-speech bench-transformers bench-vllm check-benchmarks
+.PHONY: bench bench-speech check-benchmarks $(BENCHMARKS)
 
-run: install
+run: .venv/runnable
 	@exec $(BIN)/tokenwire serve --model "$(MODEL)" $(ARGS)
 
 install: .venv/installed
@@ -56,6 +59,7 @@ MARKER_speech := weights
 test-clients test-livekit test-pipecat: test-%: .venv-%/installed
 test-clients: export PATH := $(CURDIR)/.venv-clients/programs/bin:$(PATH)
 test-speech: export SPEECH := $(SPEECH)
+test-vllm bench-vllm: export TOKENWIRE_TEST_VLLM_PYTHON := $(CURDIR)/.venv-vllm/bin/python
 
 test-lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest tests/text tests/bicodec tests/snac tests/worker \
@@ -63,7 +67,7 @@ test-lowest: .venv-lowest/installed
 
 test-vllm: install .venv-vllm/installed
 	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest -m vllm tests/engines/vllm
-	$(WITH_VLLM) $(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_engine.py $(ARGS)
+	$(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_engine.py $(ARGS)
 
 # GPU_PYTHON is a Python that has the dependencies already. Without it, this uses .venv.
 check-gpu: $(if $(GPU_PYTHON),,install)
@@ -77,25 +81,19 @@ chaos: install
 bench: install .venv-smg/installed
 	FASTOKENS_BPE_THREADS=1 $(BIN)/python -m benchmarks.router $(ARGS)
 
-bench-limits: install
-	$(BIN)/python -m benchmarks.limits $(ARGS)
+$(BENCHMARKS): bench-%: install
+	$(BIN)/python -m benchmarks.$(or $(MODULE_$*),$*) $(ARGS)
 
-bench-live: install
-	$(BIN)/python -m benchmarks.live_voice $(ARGS)
+MODULE_live := live_voice
+MODULE_transformers := transformers_engine
+MODULE_vllm := vllm_overhead
 
-bench-routing: install
-	$(BIN)/python -m benchmarks.routing $(ARGS)
+bench-vllm: .venv-vllm/installed
 
 bench-speech: install
 	$(BIN)/python -m benchmarks.codec $(ARGS)
 	$(BIN)/python -m benchmarks.speech_memory $(ARGS)
 	$(BIN)/python -m benchmarks.speech_load $(ARGS)
-
-bench-transformers: install
-	$(BIN)/python -m benchmarks.transformers_engine $(ARGS)
-
-bench-vllm: install .venv-vllm/installed
-	$(WITH_VLLM) $(BIN)/python -m benchmarks.vllm_overhead $(ARGS)
 
 # Short runs that check the replies. Their figures are noise.
 check-benchmarks: install
@@ -108,11 +106,13 @@ plot: .venv-plot/installed
 
 # ---- Environments ----
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/runnable: EXTRAS := transformers,speech
+.venv/installed: EXTRAS := transformers,speech,tracing,dev
+.venv/runnable .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes the first time."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[transformers,speech,tracing,dev]"
-	@touch $@
+	$(BIN)/pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	@touch .venv/runnable $@
 
 .venv-clients/installed: tests/clients/install.sh tests/clients/package.json
 	PYTHON="$(PYTHON)" tests/clients/install.sh
