@@ -112,6 +112,7 @@ def test_the_flag_overrides_the_format_of_calls(cluster, workers):
     assert not answer.calls and "get_weather" in answer.content
 
 
+@pytest.mark.slow
 def test_a_response_outlives_one_worker_and_fails_loudly_without_any(cluster):
     workers = [agent_worker(cluster, "hermes", step_s=0.03) for _ in range(2)]
     router = cluster.router(workers, "--failover-timeout", 0)

@@ -43,6 +43,7 @@ def test_heartbeats_leave_the_answer_its_usage_and_its_end_unchanged(router):
     assert outcome == stream("replay")[1] and outcome[0] == ANSWER
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_never_quiet_gets_no_heartbeat(cluster, workers):
     router = cluster.router([workers["replay"]], "--heartbeat-interval", 1)
     events = call(router, CHAT, chat_body(stream=True, seed=1, max_tokens=1200)).events
@@ -97,6 +98,7 @@ def test_a_client_that_leaves_a_padded_reply_is_cancelled(router_with_chunks, wo
     wait_until(lambda: engine_load(workers["never-starts"]) == 0)
 
 
+@pytest.mark.slow
 def test_a_failure_after_the_spaces_breaks_the_connection(cluster):
     worker = cluster.replay_worker([[5]], prefill_s=3600)
     router = cluster.router([worker], "--whitespace-after", 0, "--failover-timeout", 0)

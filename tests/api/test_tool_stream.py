@@ -43,6 +43,7 @@ def test_a_whole_reply_never_has_half_a_call(router):
     assert not answer.calls and "get_weather" in answer.content
 
 
+@pytest.mark.slow
 def test_the_flags_of_a_worker_and_a_router(cluster):
     model, kimi = CHAT_MODELS["hermes"], WRITINGS["kimi"]
     folder = model.write(cluster.folder / "model")

@@ -42,6 +42,7 @@ def check_a_forced_call(client, family):
     jsonschema.validate(arguments, WEATHER["parameters"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["glm-4.7"])
 def test_with_a_template_of_our_own(client, name):
     check_a_forced_call(client, own_family(name))

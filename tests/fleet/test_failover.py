@@ -47,6 +47,7 @@ def test_a_stream_outlives_worker_after_worker(cluster):
     stream.assert_whole()
 
 
+@pytest.mark.slow
 def test_whole_replies_and_token_limits_survive_a_loss(cluster):
     workers = start_workers(cluster, 2)
     router = cluster.router(workers)
@@ -92,6 +93,7 @@ def test_a_stalled_engine_loses_its_streams_but_a_long_prefill_does_not(cluster)
     assert engine_load(stuck) == 0
 
 
+@pytest.mark.slow
 def test_streams_wait_for_a_worker_to_come_back(cluster):
     port = free_port()
     worker = cluster.replay_worker([TOKENS], port=port, step_s=0.01)

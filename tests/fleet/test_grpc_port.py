@@ -79,6 +79,7 @@ def test_clients_that_leave_in_mid_stream_are_no_failure(fleet):
     assert "Traceback" not in fleet.router.log and "outcome=failed" not in fleet.router.log
 
 
+@pytest.mark.slow
 def test_a_stream_survives_its_worker(cluster):
     workers = [cluster.replay_worker([TOKENS], step_s=0.005) for _ in range(2)]
     router = cluster.router(workers, "--grpc-port", 0)

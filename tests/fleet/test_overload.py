@@ -47,6 +47,7 @@ def test_beyond_the_workers_a_queue_with_heartbeats_and_beyond_that_a_429(cluste
     wait_until(lambda: worker.log.count("outcome=") == 3)
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_is_cancelled_alone(cluster):
     worker = cluster.replay_worker(
         [TOKENS, [100] * 2_000_000],
@@ -92,6 +93,7 @@ def test_slow_senders_and_a_huge_prompt_hold_up_nobody(cluster):
     assert num_served_meanwhile > 50
 
 
+@pytest.mark.slow
 def test_requests_that_come_at_once_cannot_all_take_the_one_place(cluster):
     worker = cluster.replay_worker([TOKENS], capacity=1, prefill_s=3600)
     router = cluster.router([worker], "--max-queue", 0, "--whitespace-after", 0.1)

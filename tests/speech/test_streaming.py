@@ -153,6 +153,7 @@ def test_a_missing_codec_refuses_the_worker_and_tells_clients_why(cluster, worke
     assert "Traceback" not in router.log
 
 
+@pytest.mark.slow
 def test_without_the_speech_extra_text_is_served_and_one_line_says_what_to_install(cluster, worker):
     hidden = ("av", "soxr", "torch", "wetext")
     (cluster.folder / "sitecustomize.py").write_text(

@@ -55,6 +55,7 @@ def write_at_random(tokenizer, spec, schema, seed):
 @pytest.mark.parametrize("open_tag", [False, True])
 @pytest.mark.parametrize("name", CHAT_MODELS)
 class TestEachFormat:
+    @pytest.mark.slow
     def test_forced_calls(self, load, name, open_tag):
         variables = {"open_tag": open_tag}
         spec = spec_of(load(name), TOOLS, variables, is_constrained=True)

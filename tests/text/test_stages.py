@@ -48,6 +48,7 @@ def pieces_of(decoder, token_ids):
     return [text for n in token_ids if not decoder.stopped and (text := decoder.feed(n))]
 
 
+@pytest.mark.slow
 @each_tokenizer
 @settings(max_examples=300)
 @given(data=st.data())
