@@ -55,12 +55,9 @@ class Client:
         self.writes = []
         self.is_far_behind = False
 
-    def write(self, data, now):
+    def write(self, data, now, may_fail=False):
         self.writes.append(re.sub(rb'[0-9a-f]{24}|"created_at":\d+', b"", data))
-
-    def write_or_fail(self, data, now):
-        self.write(data, now)
-        if self.is_far_behind:
+        if may_fail and self.is_far_behind:
             raise Failure(Kind.TOO_SLOW, "Too slow.")
 
     def report_failover(self):

@@ -45,4 +45,5 @@ def _choose_engine(settings: EngineSettings) -> str:
         return "transformers"
     import torch
 
-    return "vllm" if torch.cuda.device_count() else "transformers"
+    # Counting devices would also see a card whose driver is too old.
+    return "vllm" if torch.cuda.is_available() else "transformers"

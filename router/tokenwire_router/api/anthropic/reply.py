@@ -66,7 +66,7 @@ class MessageWriter(EventWriter):
         events, self.held = self.held, b""
         for text in texts:
             events += self._template.replace(BLANK, encode_json(text))
-        self.stream.write_or_fail(events, now)
+        self.stream.write(events, now, may_fail=True)
 
     def end_section(self, is_whole: bool) -> None:
         if self.section is REASONING:

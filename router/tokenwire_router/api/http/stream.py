@@ -95,21 +95,21 @@ class ClientStream:
         else:
             await self._opened
 
-    def write(self, data: bytes, now: float) -> None:
-        """Queues `data` for the socket, without waiting."""
-        if data:
-            self._written_at = now
-            self._num_writes += 1
-            if self._opening is not None:
-                self._opening += data
-            else:
-                framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
-                SEND_QUEUE.send((self._transport, framed))
+    def write(self, data: bytes, now: float, may_fail: bool = False) -> None:
+        """Queues `data` for the socket, without waiting.
 
-    def write_or_fail(self, data: bytes, now: float) -> None:
-        """Writes output that cannot be paused, and raises if the client is too far behind."""
-        self.write(data, now)
-        if self._transport.get_write_buffer_size() > self._max_unread_bytes:
+        `may_fail` is for output that cannot be paused, and raises if the client is too far behind.
+        """
+        if not data:
+            return
+        self._written_at = now
+        self._num_writes += 1
+        if self._opening is not None:
+            self._opening += data
+        else:
+            framed = b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
+            SEND_QUEUE.send((self._transport, framed))
+        if may_fail and self._transport.get_write_buffer_size() > self._max_unread_bytes:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
             raise Failure(Kind.TOO_SLOW, message, code="slow_client")
 

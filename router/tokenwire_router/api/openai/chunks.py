@@ -73,7 +73,7 @@ class ChunkWriter(EventWriter):
                 events += self.chunk(self.delta_fields(text) | self._take_logprobs())
             else:
                 events += self._template.replace(BLANK, encode_json(text))
-        self.stream.write_or_fail(events, now)
+        self.stream.write(events, now, may_fail=True)
 
     def finish(self, finish: Finish) -> None:
         fields = self.delta_fields("") | self._take_logprobs() | {"finish_reason": finish.reason}

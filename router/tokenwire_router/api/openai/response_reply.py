@@ -87,7 +87,7 @@ class ResponseWriter(EventWriter):
         if type(self._item) is not CustomCall:
             for text in texts:
                 events += self._delta(text)
-        self.stream.write_or_fail(events, now)
+        self.stream.write(events, now, may_fail=True)
 
     def end_section(self, is_whole: bool) -> None:
         self._item.end(is_whole)

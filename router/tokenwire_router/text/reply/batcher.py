@@ -18,8 +18,10 @@ class Batcher:
         self.due_at = -math.inf
 
     def feed(self, pieces: list[str], now: float) -> list[str]:
-        size = self._batch_size
-        held = self.held
+        size, held = self._batch_size, self.held
+        if len(pieces) == 1 and not held and now >= self.due_at:  # the usual case
+            self.due_at = now + self._flush_interval_s
+            return pieces
         held += pieces
         count = len(held) if now >= self.due_at else len(held) - len(held) % size
         if not count:
