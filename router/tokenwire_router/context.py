@@ -46,7 +46,7 @@ class RequestContext:
     num_failovers: int = 0
     num_underruns: int = 0
     num_stuck_sentences: int = 0
-    num_unread_calls: int = 0
+    num_damaged_calls: int = 0
 
     def begin_attempt(self, worker: str | None) -> Attempt | None:
         """Records an attempt, if the request is traced."""

@@ -48,6 +48,8 @@ BAD_FIELDS = [
     ({"stop": ["x"] * 33}, 400, "stop", "32"),
     ({"stop": "x" * 1025}, 400, "stop", "1024"),
     ({"stop_token_ids": [1] * 129}, 400, "stop_token_ids", "128"),
+    ({"logprobs": True, "top_logprobs": 21}, 400, "top_logprobs", "20"),
+    ({"max_completion_tokens": 0}, 400, "max_completion_tokens", ">= 1"),
     ({"stop_token_ids": [49152]}, 400, "stop_token_ids", "outside the vocabulary"),
     ({"logit_bias": dict.fromkeys(range(1025), 1)}, 400, "logit_bias", "1024"),
     ({"logit_bias": {"49152": 1}}, 400, "logit_bias", "outside the vocabulary"),

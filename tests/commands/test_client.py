@@ -90,7 +90,7 @@ def test_mp3_goes_to_a_pipe_while_a_terminal_shows_progress(client):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["Hi.", "--seed", 2], "gave no audio in sentence 1"),
+        (["Hi.", "--seed", 2], "gave no audio at 'Hi.'"),
         (["Hi.", "--model", "other"], "'other' does not exist. This server has: 'spark'"),
         (["Hi.", "--voice", "\x1b[2Jnobody"], "cannot name a voice"),
         (["Hi.", "--speed", 9], "speed"),

@@ -93,7 +93,7 @@ def test_a_sentence_that_was_said_ends_where_it_got_stuck(router):
     samples = speak(router, input="All of this gets said.", seed=2)
     assert len(samples) == (160 + 3) * 320
     assert_same_waveform(samples[: 90 * 320], waveform(160)[: 90 * 320])
-    router.find_in_log(r"Sentence 1 of \w+ got stuck")
+    router.find_in_log(r"Segment 1 of \w+ got stuck")
     wait_until(lambda: num_stuck() == before + 1)
 
 

@@ -12,6 +12,7 @@ from tokenwire_router.api.anthropic.messages import MessagesRequest
 from tokenwire_router.api.openai.chat import ChatRequest
 from tokenwire_router.api.openai.responses import ResponsesRequest
 from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.errors import Failure
 from tokenwire_router.text.prompt.messages import template_messages
 from tokenwire_router.text.prompt.thinking import EFFORTS, ThinkingControls
 
@@ -71,13 +72,19 @@ def test_results_in_the_other_order_give_the_same_prompt(dialect):
         ([(None, "a"), (None, "b")], [result("2", name="b"), result("1", name="a")], ["1", "2"]),
         ([("x", "a"), ("y", "b")], [result("2", name="b"), result("1", name="a")], ["1", "2"]),
         ([("x", "a"), ("y", "b")], [result("1", "gone"), result("2", "lost")], ["1", "2"]),
+        ([("a", "b"), ("b", "c")], [result("2", "b"), result("1", "a")], ["1", "2"]),
         ([("x", "a"), ("y", "b")], [result("2", "y")], [NO_RESULT, "2"]),
         ([("x", "a"), ("y", "b")], [result("1", "x")], ["1"]),
     ],
-    ids=["one ID", "no IDs", "names", "names for IDs", "other IDs", "first open", "last open"],
 )
 def test_results_whose_ids_say_little(calls, results, expected):
     assert contents(ASK, calling(*calls), *results)[2:] == expected
+
+
+@pytest.mark.parametrize("fields", [{"reasoning": "Hm."}, calling(("x", "a"))])
+def test_a_user_has_no_reasoning_and_no_calls(fields):
+    with pytest.raises(Failure, match="Only an assistant's"):
+        contents(fields | ASK)
 
 
 def test_an_id_that_is_used_again_means_its_latest_call():

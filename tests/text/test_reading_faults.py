@@ -187,7 +187,7 @@ def test_a_call_that_would_lose_or_change_an_argument_is_content_and_is_counted(
     assert found(name, text) == Read(content=text)
     parser = ReplyParser(own_family(name).reply_spec(TOOLS))
     parser.finish(text)
-    assert parser.sections.num_unread_calls == 1
+    assert parser.sections.num_damaged_calls == 1
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,12 @@ class WorkerService:
         async with _errors_as_status(context):
             with self._dispatcher.connect() as outbox:
                 reader = asyncio.create_task(self._read_commands(commands, outbox))
-                outbox.flush()
+                outbox.flush()  # the first step tells the router that the link is open
                 try:
                     async for step in outbox.steps():
                         await context.write(step)
                         if reader.done():
-                            return
+                            return reader.result()
                 finally:
                     reader.cancel()
 
@@ -40,7 +40,7 @@ class WorkerService:
                 for handle in batch.cancels:
                     self._dispatcher.cancel(outbox, handle)
         finally:
-            outbox.flush()
+            outbox.flush()  # wakes `Multiplex`, so that it sees this end
 
     async def Generate(self, request: pb.GenerateRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):

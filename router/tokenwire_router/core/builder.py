@@ -30,7 +30,7 @@ class ConversationBuilder:
         self._open_turn: Turn | None = None  # the assistant's, until someone else speaks
         self._calls_by_id: dict[str, ToolCall] = {}  # the latest, as clients use IDs again
         # The calls of the last turn that had any, under their IDs and under their tools' names.
-        self._last_calls: dict[str, deque[ToolCall]] = {}
+        self._last_calls: dict[tuple[str, str], deque[ToolCall]] = {}
         self._unparsed: list[tuple[ToolCall, str]] = []
 
     def add_message(
@@ -63,16 +63,17 @@ class ConversationBuilder:
         if not turn.calls:
             self._last_calls = defaultdict(deque)
         turn.calls.append(call)
-        self._last_calls[name].append(call)
+        self._last_calls["name", name].append(call)
         if call_id:
-            self._last_calls[call_id].append(call)
+            self._last_calls["id", call_id].append(call)
             self._calls_by_id[call_id] = call
 
     def add_result(self, result: ToolResult) -> None:
         """Gives a result to its call, however late it comes. With no ID, its tool's name counts."""
         self._open_turn = None
         result.parts = list(filter(None, result.parts))
-        candidates = self._last_calls.get(result.call_id or result.name)
+        key = ("id", result.call_id) if result.call_id else ("name", result.name)
+        candidates = self._last_calls.get(key)
         while candidates and candidates[0].result:
             candidates.popleft()
         call = candidates[0] if candidates else self._calls_by_id.get(result.call_id)

@@ -21,9 +21,20 @@ class Choice(Listener):
     """Generates one of a request's choices, and hands its sections to a writer."""
 
     __slots__ = (
-        "_alarm", "_batcher", "_context", "_generation", "_index", "_is_hiding", "_known_texts",
-        "_may_close_reasoning", "_may_reveal_reasoning", "_num_tokens", "_plan", "_reader",
-        "_section", "_writer",
+        "_alarm",
+        "_batcher",
+        "_context",
+        "_generation",
+        "_hides_logprobs",
+        "_index",
+        "_is_hiding",
+        "_known_texts",
+        "_may_close_reasoning",
+        "_num_tokens",
+        "_plan",
+        "_reader",
+        "_section",
+        "_writer",
     )  # fmt: skip
 
     def __init__(
@@ -114,7 +125,7 @@ class Choice(Listener):
         self._num_tokens = 0
         self._section: Section | None = None  # the one that is open at the writer
         self._is_hiding = False
-        self._may_reveal_reasoning = not (plan.reply.is_plain or plan.request.includes_reasoning)
+        self._hides_logprobs = not (plan.spec.is_plain or plan.request.includes_reasoning)
         self._may_close_reasoning = bool(plan.closer_ids)
         if plan.echoes:
             now = time.monotonic()
@@ -167,7 +178,7 @@ class Choice(Listener):
         self._flush()
 
         if sections.has_cut_call or (is_too_long and not reader.has_stopped):
-            finish = Finish("length")
+            finish = Finish("length")  # no other reason keeps clients from running a damaged call
         else:
             finish = Finish("tool_calls" if sections.has_calls else "stop", reader.stop_string)
         if not self._section:
@@ -176,7 +187,7 @@ class Choice(Listener):
         self._writer.end_section(is_whole=is_whole_call or finish.reason != "length")
         self._writer.finish(finish)
         self._context.finish_reasons.append(finish.reason)
-        self._context.num_unread_calls += sections.num_unread_calls
+        self._context.num_damaged_calls += sections.num_damaged_calls
 
     # Batching.
 
@@ -206,8 +217,8 @@ class Choice(Listener):
         A token that brings no event yet counts with the text before it, or at first as reasoning.
         """
         if events and not self._plan.request.includes_reasoning:
-            self._may_reveal_reasoning = self._reader.sections.is_reasoning
-        if not self._may_reveal_reasoning and token_id not in self._plan.end_token_ids:
+            self._hides_logprobs = self._reader.sections.is_reasoning
+        if not self._hides_logprobs and token_id not in self._plan.end_token_ids:
             self._writer.add_logprob(describe_token(self._plan.vocabulary, token_id, scores))
 
     def _is_budget_spent(self) -> bool:
@@ -217,7 +228,7 @@ class Choice(Listener):
             return False
         max_tokens = plan.request.max_tokens
         leaves_room = max_tokens is None or self._num_tokens + len(plan.closer_ids) < max_tokens
-        return leaves_room and not self._reader.is_in_character and self._generation.can_insert
+        return leaves_room and not self._reader.holds_text and self._generation.can_insert
 
     def _close_reasoning(self, now: float) -> None:
         """Has the model go on as if it had written its closing mark after the tokens so far."""

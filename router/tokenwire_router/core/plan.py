@@ -26,7 +26,7 @@ class Plan:
     version: Version
     request: TextRequest
     worker_requests: list[pb.GenerateRequest]  # one for each prompt, which its choices share
-    reply: ReplySpec = PLAIN_TEXT
+    spec: ReplySpec = PLAIN_TEXT
     echoes: Sequence[str] = ()  # for each prompt, the text that its choices begin with
     session: bytes = b""  # requests of one session go to one worker
     thinking_budget: int = 0  # the tokens of reasoning after which `closer_ids` are inserted
@@ -38,7 +38,7 @@ class Plan:
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(len(asked.prompt_ids) for asked in self.worker_requests)
+        return sum(len(worker_request.prompt_ids) for worker_request in self.worker_requests)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -52,9 +52,9 @@ class Plan:
     def new_reader(self) -> TokenReader:
         """Makes the stages that one choice's tokens pass through."""
         stops = self.request.stop_strings
-        tables = self.version.tokenizer.tables(self.reply, self.end_token_ids, stops)
+        tables = self.version.tokenizer.tables(self.spec, self.end_token_ids, stops)
         detokenizer = self.vocabulary.detokenizer(after_text=self.request.is_raw)
-        return TokenReader(detokenizer, stops, self.reply, tables)
+        return TokenReader(detokenizer, stops, self.spec, tables)
 
 
 async def make_plan(version: Version, request: TextRequest) -> Plan:
@@ -99,33 +99,35 @@ def _encode_prompt(
 
 def _plan_chat(version: Version, request: TextRequest, conversation: Conversation) -> Plan:
     tokenizer = version.tokenizer
-    text, asked = _encode_prompt(version, request, conversation)
-    reply = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
-    plan = Plan(version, request, [asked], reply, session=request.name_session(conversation))
+    text, worker_request = _encode_prompt(version, request, conversation)
+    spec = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
+    plan = Plan(
+        version, request, [worker_request], spec, session=request.name_session(conversation)
+    )
     if conversation.is_constrained:
         schema = None if conversation.forces_call else conversation.schema
-        asked.grammar.lark = write_grammar(reply, schema, tokenizer.added_token_ids)
+        worker_request.grammar.lark = write_grammar(spec, schema, tokenizer.added_token_ids)
     elif conversation.thinking.budget is not None:  # a grammar could not go on after the closer
         plan.thinking_budget = conversation.thinking.budget
-        plan.closer_ids = tokenizer.encode(reply.reasoning_closer)
-    _complete(asked, request, version.model)
+        plan.closer_ids = tokenizer.encode(spec.reasoning_closer)
+    _complete(worker_request, request, version.model)
     return plan
 
 
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:
     plan = Plan(version, request, [])
     for prompt in raw.prompts:
-        _, asked = _encode_prompt(version, request, prompt)
-        _complete(asked, request, version.model)
-        plan.worker_requests.append(asked)
+        _, worker_request = _encode_prompt(version, request, prompt)
+        _complete(worker_request, request, version.model)
+        plan.worker_requests.append(worker_request)
     if raw.is_echoed:
         decode = version.tokenizer.decode
         plan.echoes = [p if isinstance(p, str) else decode(p) for p in raw.prompts]
     return plan
 
 
-def _complete(asked: pb.GenerateRequest, request: TextRequest, model: pb.Model) -> None:
-    """Adds the request's options to `asked`, and checks it as the worker will."""
+def _complete(worker_request: pb.GenerateRequest, request: TextRequest, model: pb.Model) -> None:
+    """Adds the request's options to `worker_request`, and checks it as the worker will."""
     options = pb.GenerateRequest(
         sampling=model.recommended_sampling,
         max_tokens=request.max_tokens,
@@ -135,6 +137,6 @@ def _complete(asked: pb.GenerateRequest, request: TextRequest, model: pb.Model) 
         logprobs=request.top_logprobs,
         cache_salt=request.cache_salt,
     )
-    asked.MergeFrom(options)
-    asked.sampling.MergeFrom(request.sampling)
-    check_request(asked, model)
+    worker_request.MergeFrom(options)
+    worker_request.sampling.MergeFrom(request.sampling)
+    check_request(worker_request, model)

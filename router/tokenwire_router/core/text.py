@@ -93,6 +93,7 @@ def _find_version(router: Router, request: TextRequest) -> Version:
     if not request.is_raw:
         return router.catalog.find(request.model, Task.GENERATE)
     version = router.catalog.find(request.model)
-    if version.model.kind != pb.MODEL_KIND_ORPHEUS:  # whose tokens some front ends decode
+    # Orpheus takes raw prompts too, since some clients decode its audio tokens themselves.
+    if version.model.kind != pb.MODEL_KIND_ORPHEUS:
         version.check_task(Task.GENERATE, request.model)
     return version

@@ -82,7 +82,7 @@ class Version:
         *,
         skip_admission: bool = False,
     ) -> Permit:
-        """A permit for `size` generations at a time, which is refused or granted on entering."""
+        """A permit that takes `size` places in the pool when it is entered, or is refused then."""
         return Permit(
             self.pool, context, self.name_for(asked_name), size, skip_admission=skip_admission
         )

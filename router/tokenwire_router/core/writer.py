@@ -69,5 +69,8 @@ class ReplyWriter:
         """Learns that the worker was lost, and that the choice goes on at another."""
 
     def discard(self) -> bool:
-        """Forgets all that was written, unless the client has some. Returns whether it did."""
+        """Returns whether the choice can start over, and if so drops whatever is buffered of it.
+
+        It cannot once the client has some of it.
+        """
         return False

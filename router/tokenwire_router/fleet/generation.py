@@ -16,13 +16,14 @@ from tokenwire_router.fleet.failover import FailureCount, Loss, LostRequest, ass
 class Listener:
     """Follows one generation, and ignores the events that a subclass does not want.
 
-    They come straight from the loop that reads a worker's steps, so none may block.
+    They come straight from the loop that reads a worker's steps, so none may block. One that
+    raises fails this generation alone.
     """
 
     __slots__ = ()
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
-        """Takes the tokens of one step. If it raises, this generation alone fails."""
+        """Takes the tokens of one step."""
 
     def on_prefill(self, prefill: pb.Prefill) -> None:
         """Learns how much of the prompt the worker has read."""
@@ -130,7 +131,8 @@ class Generation:
 
     def insert(self, token_ids: Sequence[int], at: int) -> None:
         """Has the model go on as if it had written `token_ids` in place of all from `at` on."""
-        assign_blame(Loss.HAND_BACK, [self.as_lost])  # its tokens so far still clear it
+        # No worker was lost. This only clears earlier strikes, as the tokens gained here would.
+        assign_blame(Loss.HAND_BACK, [self.as_lost])
         self.token_ids[at:] = array("I", token_ids)
         self.logprobs.clear()
         self._pool.resubmit(self)
@@ -185,7 +187,10 @@ class Generation:
     def on_prefill(self, prefill: pb.Prefill) -> None:
         if not self.token_ids:
             self.prefill = prefill
-            self._listener.on_prefill(prefill)
+            try:
+                self._listener.on_prefill(prefill)
+            except Exception as error:
+                self.end(error)
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
         if not self.token_ids:
@@ -225,8 +230,11 @@ class Generation:
             self._context.num_failovers += 1
             if self._attempt:
                 self._attempt.was_moved = True
-            self._listener.on_failover()
             self._pool.place(self, is_resumed=True)
+            try:
+                self._listener.on_failover()
+            except Exception as error:
+                self.end(error)
 
     @property
     def _can_resume(self) -> bool:

@@ -66,7 +66,7 @@ def observe(context: RequestContext, outcome: str) -> None:
     _FAILOVERS.labels(model).inc(context.num_failovers)
     _UNDERRUNS.labels(model).inc(context.num_underruns)
     _STUCK.labels(model).inc(context.num_stuck_sentences)
-    _UNREAD_CALLS.labels(model).inc(context.num_unread_calls)
+    _UNREAD_CALLS.labels(model).inc(context.num_damaged_calls)
     for histogram, happened_at in (
         (_FIRST_BYTE, context.first_byte_at),
         (_FIRST_TOKEN, context.first_token_at),

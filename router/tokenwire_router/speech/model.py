@@ -42,7 +42,7 @@ class Speaker(ABC):
     text_rules: TextRules
 
     async def prepare(self, permit: Permit) -> None:  # noqa: B027
-        """Makes the voice ready, before any other call. It may wait for a worker."""
+        """Makes the voice ready, before any other call. That may design it, and store it."""
 
     @abstractmethod
     def build_request(self, words: str) -> pb.GenerateRequest:

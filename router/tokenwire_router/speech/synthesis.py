@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.errors import Failure, Kind, quoted
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.codec_stream import CodecStream, Playback, Samples
@@ -51,13 +51,13 @@ class _Attempt:
 class _CodeListener(Listener):
     """Runs an attempt's generation, and feeds the codes in its tokens to the codec stream."""
 
-    def __init__(self, narration: NarrationContext, attempt: _Attempt) -> None:
-        self._narration = narration
+    def __init__(self, shared: NarrationContext, attempt: _Attempt) -> None:
+        self._shared = shared
         self._attempt = attempt
-        self._parse = narration.speaker.new_parser()
+        self._parse = shared.speaker.new_parser()
 
     async def run(self, request: pb.GenerateRequest) -> pb.FinishReason.ValueType:
-        permit = self._narration.permit
+        permit = self._shared.permit
         with permit.generate(request, self, seed=self._attempt.seed) as self._generation:
             return await self._generation.wait()
 
@@ -68,7 +68,7 @@ class _CodeListener(Listener):
             self._generation.stop()
 
     def on_failover(self) -> None:
-        self._narration.on_failover()
+        self._shared.on_failover()
 
 
 class _Retried(Exception):
@@ -83,14 +83,15 @@ class SegmentSynthesis:
     """Makes the audio of one segment. It starts generating at once, and decodes in `play`.
 
     A bad attempt is retried as long as none of its sound has been sent. A failure is raised by
-    `play`, so that the listener first hears what comes before it.
+    `play`, so that the client first hears what comes before it.
     """
 
-    def __init__(self, narration: NarrationContext, index: int, words: str) -> None:
-        self._narration = narration
-        self._codec = narration.speaker.codec
+    def __init__(self, shared: NarrationContext, index: int, words: str) -> None:
+        self._shared = shared
+        self._codec = shared.speaker.codec
         self._index = index
-        self._request = narration.speaker.build_request(words)
+        self._words = words
+        self._request = shared.speaker.build_request(words)
         self._min_duration_s = spoken_length(words) / _FASTEST_LETTERS_PER_SECOND
         self._num_attempts = 0
         self._has_sent_sound = False
@@ -111,23 +112,23 @@ class SegmentSynthesis:
                 await self._play_attempt(self._attempt, on_audio)
                 break
         if self._attempt.is_truncated:
-            context = self._narration.permit.context
+            context = self._shared.permit.context
             context.num_stuck_sentences += 1
-            log.warning("Sentence %d of %s got stuck, and ends there", self._index + 1, context.id)
+            log.warning("Segment %d of %s got stuck, and ends there", self._index + 1, context.id)
 
     def _start_attempt(self) -> None:
-        narration, speaker = self._narration, self._narration.speaker
-        seed = None if narration.seed is None else narration.seed + self._index + self._num_attempts
+        shared, speaker = self._shared, self._shared.speaker
+        seed = None if shared.seed is None else shared.seed + self._index + self._num_attempts
         self._num_attempts += 1
-        stream = self._codec.new_stream(speaker.conditioning(seed), narration.playback)
+        stream = self._codec.new_stream(speaker.conditioning(seed), shared.playback)
         repetition = RepetitionFilter(self._codec.spec.codes_per_second, speaker.codes_per_frame)
         self._attempt = _Attempt(seed, stream, repetition)
-        self._generating = narration.tasks.create_task(self._generate(self._attempt))
+        self._generating = shared.tasks.create_task(self._generate(self._attempt))
 
     async def _generate(self, attempt: _Attempt) -> None:
         """Runs an attempt's generation, and judges how it ended. Errors go to its stream."""
         try:
-            reason = await _CodeListener(self._narration, attempt).run(self._request)
+            reason = await _CodeListener(self._shared, attempt).run(self._request)
             attempt.stream.feed(attempt.repetition.finish())
             if attempt.repetition.is_stuck:
                 spoken_s = attempt.repetition.num_passed / self._codec.spec.codes_per_second
@@ -139,11 +140,11 @@ class SegmentSynthesis:
                 self._retry_if_unsent()
                 raise self._failure("gave no audio")
             attempt.stream.finish()
-        except Exception as error:
+        except Exception as error:  # `_Retried` too, by which `play` turns to the new attempt
             attempt.stream.fail(error)
 
     async def _play_attempt(self, attempt: _Attempt, on_audio: OnAudio) -> None:
-        """Plays an attempt as it is decoded if the listener is live, or else once it is whole."""
+        """Plays an attempt as it is decoded if the client is live, or else once it is whole."""
         silence = SilenceFilter(self._codec.spec.sample_rate)
         held: list[Samples] = []  # until the attempt is known to be good
 
@@ -151,7 +152,7 @@ class SegmentSynthesis:
             held.append(silence.feed(samples))
             if silence.is_stuck:
                 raise _StuckInSilence
-            if self._narration.playback.is_live and not attempt.has_overrun:
+            if self._shared.playback.is_live and not attempt.has_overrun:
                 self._has_sent_sound = silence.sound_s > 0
                 await on_audio(held.pop())
 
@@ -179,5 +180,5 @@ class SegmentSynthesis:
             raise _Retried
 
     def _failure(self, problem: str) -> Failure:
-        message = f"The speech model {problem} in sentence {self._index + 1}. Try another seed."
+        message = f"The speech model {problem} at {quoted(self._words)}. Try another seed."
         return Failure(Kind.INTERNAL, message, code="speech_failed")

@@ -96,12 +96,14 @@ class ModelTokenizer:
         self, reply: ReplySpec, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
     ) -> TokenTables:
         """The tables of the requests that read tokens in this way. The last few kinds are kept."""
-        marks = None if reply.template else reply.mark_text
-        return self._tables(marks, frozenset(end_token_ids), frozenset(stops))
+        mark_text = None if reply.response_template else reply.mark_text
+        return self._tables(mark_text, frozenset(end_token_ids), frozenset(stops))
 
-    def _new_tables(self, marks: str | None, end_ids: frozenset[int], stops: object) -> TokenTables:
+    def _new_tables(
+        self, mark_text: str | None, end_ids: frozenset[int], stops: object
+    ) -> TokenTables:
         del stops  # they only keep apart what is learnt under each
-        return TokenTables(self.special_tokens, marks, end_ids)
+        return TokenTables(self.special_tokens, mark_text, end_ids)
 
     def refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
         """Refuses a huge prompt early: encoding it would take seconds, and 100 times its memory."""

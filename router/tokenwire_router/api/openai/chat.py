@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
+from tokenwire_protos.validation import MAX_TOP_LOGPROBS
 from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.streamed import send_streamed
@@ -15,7 +16,7 @@ from tokenwire_router.api.openai.chunks import new_head
 from tokenwire_router.api.openai.fields import ConversationFields, ResponseFormat, Unsupported
 from tokenwire_router.api.openai.messages import Message, add_messages
 from tokenwire_router.api.openai.spoken import ChatAudio, send_spoken, speech_request
-from tokenwire_router.api.structs import Count, ToolName
+from tokenwire_router.api.structs import UINT32_MAX, ToolName
 from tokenwire_router.conversation import Conversation, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
@@ -52,13 +53,13 @@ class ChatRequest(ConversationFields, kw_only=True):
     """The body of a chat request."""
 
     messages: Annotated[list[Message], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
-    max_completion_tokens: Count | None = None
+    max_completion_tokens: Annotated[int, msgspec.Meta(ge=1, le=UINT32_MAX)] | None = None
     tools: Annotated[list[ChatTool], msgspec.Meta(max_length=MAX_TOOLS)] = []
     tool_choice: Literal["none", "auto", "required"] | ChatTool = "auto"
     response_format: ResponseFormat = msgspec.field(default_factory=ResponseFormat)
     reasoning_effort: str | None = None
     logprobs: bool = False
-    top_logprobs: Count = 0
+    top_logprobs: Annotated[int, msgspec.Meta(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
     add_special_tokens: bool = False

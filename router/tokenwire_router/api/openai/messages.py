@@ -79,6 +79,10 @@ def add_messages(builder: ConversationBuilder, messages: Iterable[Message]) -> N
         if message.audio and not any(parts):
             parts = [transcript_of_id(message.audio.id)]
         reasoning = message.reasoning_content or message.reasoning or ""
+        if message.role != "assistant" and (reasoning or message.tool_calls):
+            raise bad_request(
+                "Only an assistant's message can have reasoning or calls.", "messages"
+            )
         builder.add_message(message.role, parts, reasoning, name)
         for call in message.tool_calls or ():
             if not call.function:

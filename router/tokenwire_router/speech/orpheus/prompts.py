@@ -1,4 +1,4 @@
-"""OrpheusPrompts of the Orpheus family. They are built from token IDs, with no chat template."""
+"""The prompts of the Orpheus family. They are built from token IDs, with no chat template."""
 
 from collections.abc import Iterable
 

@@ -73,7 +73,9 @@ class DialectProbe:
 
     def is_read_by(self, template: ResponseTemplate) -> bool:
         """Whether a model's response template reads back the call that its chat template writes."""
-        return self._is_read(ReplySpec([TOOL], template=template), self._written("any", False))
+        return self._is_read(
+            ReplySpec([TOOL], response_template=template), self._written("any", False)
+        )
 
     def imitate(self) -> Dialect | None:
         """A row for a family that has none, if its template writes a name and then JSON."""

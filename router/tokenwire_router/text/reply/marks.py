@@ -53,7 +53,7 @@ class ReplyMarks:
             reasoning=_find_reasoning_state(marks, prompt, start_of_turn) if marks else "off",
         )
         if own and not is_constrained and (own.reads_calls or not tools):
-            return replace(spec, template=own, start_of_reply=own.start_of_reply(prompt))
+            return replace(spec, response_template=own, start_of_reply=own.start_of_reply(prompt))
         if spec.reasoning in ("off", "possible"):
             return _inside_a_call(spec, prompt[start_of_turn:]) or spec
         return spec
@@ -79,6 +79,6 @@ def _inside_a_call(spec: ReplySpec, turn: str) -> ReplySpec | None:
         return None
     trial = ReplyParser(replace(spec, reasoning="off", streams_calls=False))
     trial.feed(turn[start:])
-    if trial.sections.has_calls or trial.sections.num_unread_calls:
+    if trial.sections.has_calls or trial.sections.num_damaged_calls:
         return None
     return replace(spec, reasoning="off", start_of_reply=turn[start:])

@@ -16,7 +16,9 @@ class ReplyParser:
     __slots__ = ("_reader", "_scanner", "find_mark", "sections")
 
     def __init__(self, spec: ReplySpec) -> None:
-        self.find_mark: Find = ALWAYS  # while content flows, it finds what could interrupt that
+        # Finds what may begin a mark in plain content. `ALWAYS` matches any text, so that outside
+        # plain content no text can skip the parser.
+        self.find_mark: Find = ALWAYS
         self.sections = SectionBuilder(stops_at_first_call=not spec.allows_parallel_calls)
         self._reader = _new_reader(spec, self.sections)
         self._scanner = Scanner(self._reader.read)
@@ -52,8 +54,8 @@ class ReplyParser:
 
 
 def _new_reader(spec: ReplySpec, sections: SectionBuilder) -> DialectReader | TemplateReader:
-    if spec.template:
-        return TemplateReader(sections, spec.template, spec.parameters)
+    if spec.response_template:
+        return TemplateReader(sections, spec.response_template, spec.parameters)
     return DialectReader(
         sections,
         spec.syntaxes,

@@ -38,15 +38,15 @@ class SectionBuilder:
         "has_cut_call",
         "is_closed",
         "is_reasoning",
+        "num_damaged_calls",
         "num_reasoning_tokens",
-        "num_unread_calls",
     )
 
     def __init__(self, *, stops_at_first_call: bool = False) -> None:
         self.events: list[Event] = []
         self.has_calls = False
         self.has_cut_call = False  # the last was streamed, and then cut short or found damaged
-        self.num_unread_calls = 0  # those that were damaged
+        self.num_damaged_calls = 0
         self.num_reasoning_tokens = 0
         self.is_closed = False  # nothing more may follow
         self.is_reasoning = False

@@ -22,7 +22,7 @@ class ReplySpec:
     dialect: Dialect | None = None
     turn_marks: TurnMarks | None = None
     reasoning: ReasoningState = "off"
-    template: ResponseTemplate | None = None  # reads the reply in place of the dialect
+    response_template: ResponseTemplate | None = None  # reads the reply in place of the dialect
     start_of_reply: str = ""  # what the prompt holds of a section that the reply is to finish
 
     @property
@@ -34,7 +34,9 @@ class ReplySpec:
     def is_plain(self) -> bool:
         """Whether all of the reply is content, so that it needs no parser."""
         has_layout = self.turn_marks and self.turn_marks.layout
-        return self.reasoning == "off" and not (has_layout or self.syntaxes or self.template)
+        return self.reasoning == "off" and not (
+            has_layout or self.syntaxes or self.response_template
+        )
 
     @property
     def reasoning_closer(self) -> str:

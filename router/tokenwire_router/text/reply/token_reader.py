@@ -18,13 +18,15 @@ NO_TEXTS: dict[int, str] = {}  # never added to
 class TokenTables:
     """What is known of single tokens, shared by the choices that read a model's tokens alike.
 
-    `marks` holds the special tokens that the parser has to see. None stands for all of them.
+    `mark_text` holds the special tokens that the parser has to see. None stands for all of them.
     """
 
     def __init__(
-        self, special_tokens: dict[int, str], marks: str | None, end_token_ids: frozenset[int]
+        self, special_tokens: dict[int, str], mark_text: str | None, end_token_ids: frozenset[int]
     ) -> None:
-        needed = {n: text for n, text in special_tokens.items() if marks is None or text in marks}
+        needed = {
+            n: text for n, text in special_tokens.items() if mark_text is None or text in mark_text
+        }
         self.token_texts = needed | dict.fromkeys(end_token_ids, "")  # overrides, for a decoder
         # By what the parser is looking for, if there is a parser.
         self.known_texts: dict[Find | None, dict[int, str]] = defaultdict(dict)
@@ -74,7 +76,7 @@ class TokenReader:
         return events
 
     @property
-    def is_in_character(self) -> bool:
+    def holds_text(self) -> bool:
         """Whether the last token ended in the middle of a character, or of a stop string."""
         return not self._decoder.is_idle
 

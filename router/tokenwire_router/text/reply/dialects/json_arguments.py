@@ -9,12 +9,18 @@ from tokenwire_router.text.reply.dialects.pending_call import (
     expect,
     load_json,
 )
-from tokenwire_router.text.reply.dialects.scanner import Marks, Reading, Scanner, Write, pattern
+from tokenwire_router.text.reply.dialects.scanner import (
+    MarkPattern,
+    Reading,
+    Scanner,
+    Write,
+    pattern,
+)
 
 # The usual escapes need no attention, so the hint passes over them.
-_IN_STRING = Marks(r'["\x00-\x1f]|\\.', r'["\x00-\x1f]|\\(?![a-z/])')
+_IN_STRING = MarkPattern(r'["\x00-\x1f]|\\.', r'["\x00-\x1f]|\\(?![a-z/])')
 _STRUCTURE = r"[^ \t\r\n0-9,:.+\-Eaeflnrstu]"  # or what cannot be JSON at all
-_OUTSIDE_STRINGS = Marks(_STRUCTURE, _STRUCTURE)
+_OUTSIDE_STRINGS = MarkPattern(_STRUCTURE, _STRUCTURE)
 _VALUE_START = pattern(r'(?P<open>["{\[])|[-+.\w]+(?P<ahead>[^-+.\w])')
 _COLON, _BRACE = pattern(":"), pattern(r"\{")
 _AFTER_MEMBER = pattern("[,}]")

@@ -12,12 +12,18 @@ from tokenwire_router.text.reply.dialects.pending_call import (
     expect,
     load_json,
 )
-from tokenwire_router.text.reply.dialects.scanner import AT_END, Marks, Reading, Scanner, pattern
+from tokenwire_router.text.reply.dialects.scanner import (
+    AT_END,
+    MarkPattern,
+    Reading,
+    Scanner,
+    pattern,
+)
 
 _RAW_QUOTE = '<|"|>'
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]+\}|[0-7]{3}|[^xuUN0-7])"
-_STRING_ENDS = {_RAW_QUOTE: Marks.of(_RAW_QUOTE)} | {
-    quote: Marks(rf"{quote}|{_ESCAPE}|\\0(?P<ahead>[^0-7])", rf"[{quote[0]}\\]")
+_STRING_ENDS = {_RAW_QUOTE: MarkPattern.of(_RAW_QUOTE)} | {
+    quote: MarkPattern(rf"{quote}|{_ESCAPE}|\\0(?P<ahead>[^0-7])", rf"[{quote[0]}\\]")
     for quote in ("'", '"', "'''", '"""')
 }
 _ESCAPED = dict(zip("abfnrtv\\'\"/0", "\a\b\f\n\r\t\v\\'\"/\0", strict=True)) | {"\n": ""}

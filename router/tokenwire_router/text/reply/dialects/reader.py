@@ -10,7 +10,7 @@ from typing import Literal
 
 from tokenwire_router.text.reply.dialects import json_arguments, literal_arguments, tag_arguments
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
-from tokenwire_router.text.reply.dialects.scanner import AT_END, Marks, Reading, Scanner
+from tokenwire_router.text.reply.dialects.scanner import AT_END, MarkPattern, Reading, Scanner
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import Literals, Objects, Syntax, Tags, TurnMarks
 from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
@@ -18,7 +18,7 @@ from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
 # Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
 ReasoningState = Literal["off", "possible", "opened", "begun"]
 
-_marks_of = cache(Marks.of)  # its arguments come from the table alone
+_marks_of = cache(MarkPattern.of)  # its arguments come from the table alone
 
 
 class DialectReader:
@@ -142,7 +142,7 @@ class DialectReader:
         except Damaged:
             is_damaged = True
             is_named = bool(self._call and self._call.name)
-            sections.num_unread_calls += is_named or not syntax.starts_with
+            sections.num_damaged_calls += is_named or not syntax.starts_with
             if is_named and self._streams_calls:
                 sections.cut_call()
             elif is_named and not syntax.is_json:

@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerFast
 from tokenwire_router.text.reply.dialects import json_arguments
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall
 from tokenwire_router.text.reply.dialects.scanner import (
-    Marks,
+    MarkPattern,
     Match,
     Reading,
     Scanner,
@@ -62,7 +62,9 @@ class ResponseTemplate:
         self._call_spec = spec | {"defaults": {}, "fields": {_CALLS: calls}}
         self.shows_its_end = calls.get("content") in ("json", "python-call-list")
         quotes = calls.get("content_args", {}).get("string_delims", [('"', '"')])
-        self.quotes = {a: Marks.of(b) for a, b in quotes} if calls.get("content") == "json" else {}
+        self.quotes = (
+            {a: MarkPattern.of(b) for a, b in quotes} if calls.get("content") == "json" else {}
+        )
         self.call_marks = _marks_of(_delimiter(calls, "close"), list(self.quotes))
 
     @property
@@ -122,7 +124,7 @@ class TemplateReader:
         while not sections.is_closed and (found := (yield from scanner.until(marks, write))):
             name = next((n for n, o in template.openers.items() if _begins(o, found)), None)
             if not found[0] and _begins(template.closers.get(name or "", marks), found):
-                marks = Marks.of()  # a section of no length would be found for ever
+                marks = MarkPattern.of()  # a section of no length would be found for ever
             elif name == _CALLS:
                 yield from self._read_calls(scanner, found)
             elif name:
@@ -143,7 +145,7 @@ class TemplateReader:
 
     def _read_calls(self, scanner: Scanner, opener: Match | None) -> Reading[None]:
         template = self._template
-        closer = template.closers.get(_CALLS, Marks.of()).pattern
+        closer = template.closers.get(_CALLS, MarkPattern.of()).pattern
         pieces = [scanner.skip(opener)] if opener else []
         while found := (yield from scanner.until(template.call_marks, pieces.append)):
             pieces.append(mark := scanner.skip(found))
@@ -161,7 +163,7 @@ class TemplateReader:
             for call in template.parse_calls(text + ending, self._tools):
                 self._sections.write_call(*call)
         except Damaged:
-            self._sections.num_unread_calls += 1
+            self._sections.num_damaged_calls += 1
             self._sections.write(CONTENT, text.replace(_BREAK, ""))
 
     def _missing_closer(self, text: str, is_cut: bool) -> str:
@@ -185,16 +187,16 @@ def _delimiter(field: Json, key: str) -> list[str] | str | None:
     return _as_list(field[key]) if key in field else field.get(f"{key}_pattern")
 
 
-def _marks_of(*delimiters: list[str] | str | None) -> Marks:
+def _marks_of(*delimiters: list[str] | str | None) -> MarkPattern:
     literals = [text for d in delimiters if isinstance(d, list) for text in d]
     literals.sort(key=len, reverse=True)
     patterns = [f"(?:{d})" for d in delimiters if isinstance(d, str)]
     if patterns or any(a != b and a.startswith(b) for a in literals for b in literals):
-        return Marks("|".join([*patterns, *map(re.escape, literals)]))
-    return Marks.of(*literals)
+        return MarkPattern("|".join([*patterns, *map(re.escape, literals)]))
+    return MarkPattern.of(*literals)
 
 
-def _begins(marks: Marks, found: Match) -> bool:
+def _begins(marks: MarkPattern, found: Match) -> bool:
     match = marks.pattern.match(found.string, found.start(), found.endpos)
     return bool(match and match.end() == found.end())
 

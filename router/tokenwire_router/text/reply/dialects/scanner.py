@@ -36,7 +36,7 @@ def pattern(source: str) -> Pattern:
 AT_END = pattern(f"(?P<ahead>{END})")
 
 
-class Marks:
+class MarkPattern:
     """The marks that end a run of text. Text in which `hint` finds nothing is not examined."""
 
     def __init__(self, source: str, hint: str | None = None) -> None:
@@ -47,7 +47,7 @@ class Marks:
         )
 
     @classmethod
-    def of(cls, *literals: str) -> "Marks":
+    def of(cls, *literals: str) -> "MarkPattern":
         firsts = sorted({literal[0] for literal in literals})
         return cls(any_of(*literals), any_of(*firsts))
 
@@ -109,7 +109,7 @@ class Scanner:
         yield from read(self)
         self._find, self._write, self._kept = _NEVER, discard, None
 
-    def until(self, marks: Marks, write: Write) -> Reading[Match | None]:
+    def until(self, marks: MarkPattern, write: Write) -> Reading[Match | None]:
         """Copies text up to the first of `marks`, and stops before it. None at the end."""
         while True:
             text, start = self._text, self._at
@@ -123,7 +123,7 @@ class Scanner:
             yield
             self._find = ALWAYS
 
-    def _search(self, marks: Marks) -> tuple[int, Match | None]:
+    def _search(self, marks: MarkPattern) -> tuple[int, Match | None]:
         """Where the first mark is, or where one may yet turn out to be."""
         text, at = self._text, self._at
         while (hint := marks.find(text, at)) and (at := hint.start()) < len(text):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tokenwire_router.text.reply.dialects.scanner import END, Marks, Pattern, any_of, pattern
+from tokenwire_router.text.reply.dialects.scanner import END, MarkPattern, Pattern, any_of, pattern
 
 NAME_PATTERN = r"""(?P<name>[^\s<>"'(){}\[\],;]{1,300})"""
 _PLACEHOLDERS = {
@@ -181,7 +181,7 @@ class Syntax:
         return pattern(rf"\]|[;,]\s*(?P<ahead>{any_of(END, self.opening_mark)})")
 
     @cached_property
-    def value_marks(self) -> Marks:
+    def value_marks(self) -> MarkPattern:
         """The marks that matter inside a value between tags."""
         tags = self.notation
         assert isinstance(tags, Tags)
@@ -190,7 +190,7 @@ class Syntax:
         )
         source = f"(?P<end>{tags.value_end})|{tags.key.pattern}|{another_call}"
         firsts = any_of(tags.closer.strip()[0], tags.key_mark[0], self.call_mark[0])
-        return Marks(source, rf"{firsts}|\n(?={firsts}|\Z)")
+        return MarkPattern(source, rf"{firsts}|\n(?={firsts}|\Z)")
 
     @cached_property
     def after_value(self) -> Pattern:
@@ -229,8 +229,8 @@ class TurnMarks:
         return pattern(re.escape(self.opener.strip()))
 
     @cached_property
-    def closing(self) -> Marks:
-        return Marks.of(self.closer)
+    def closing(self) -> MarkPattern:
+        return MarkPattern.of(self.closer)
 
 
 @dataclass(frozen=True, eq=False)
