@@ -264,25 +264,31 @@ def own_family(dialect, are_marks_special=False):
     return Family(writing.template, {"<|im_start|>": True} | marks)
 
 
-_REFERENCE = Path(os.environ.get("TOKENWIRE_REFERENCE_DATA", "/nonexistent"), "families")
+_REFERENCE = Path(os.environ.get("TOKENWIRE_REFERENCE_DATA", "/nonexistent"))
+_FOLDERS = {
+    path.parent.name: path.parent
+    for group in ("families", "more-families")
+    for path in sorted(_REFERENCE.glob(f"{group}/*/marks.json"))
+}
+PUBLISHED_NAMES = list(_FOLDERS)  # empty without the reference data
 _NO_REFERENCE = pytest.mark.skip(reason="TOKENWIRE_REFERENCE_DATA names no folder of templates")
 
 
-def each_published(names):
-    marks = () if _REFERENCE.is_dir() else _NO_REFERENCE
+def each_published(names=PUBLISHED_NAMES):
+    marks = () if _FOLDERS else _NO_REFERENCE
     return pytest.mark.parametrize("name", [pytest.param(name, marks=marks) for name in names])
 
 
 @cache
 def published_marks(name):
-    return json.loads((_REFERENCE / name / "marks.json").read_text())
+    return json.loads((_FOLDERS[name] / "marks.json").read_text())
 
 
 @cache
 def published_family(name):
     marks = published_marks(name)
     return Family(
-        (_REFERENCE / name / "chat_template.jinja").read_text(),
+        (_FOLDERS[name] / "chat_template.jinja").read_text(),
         {token["content"]: token["special"] for token in marks["added_tokens"]},
         {key: marks[key] for key in ("bos_token", "eos_token") if marks.get(key)},
         marks["chat_template_kwargs"],
