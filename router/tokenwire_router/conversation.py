@@ -86,6 +86,8 @@ class Conversation(Struct, kw_only=True):
     tools: Sequence[Tool] = ()
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
     schema: Json | None = None  # for a reply in JSON
+    schema_name: str = ""
+    schema_description: str = ""
     thinking: Thinking = field(default_factory=Thinking)
     template_variables: Json = {}
     add_generation_prompt: bool = True

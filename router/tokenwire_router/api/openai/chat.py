@@ -13,7 +13,12 @@ from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
 from tokenwire_router.api.openai.chat_reply import ChatWriter, chat_completion
 from tokenwire_router.api.openai.chunks import new_head
-from tokenwire_router.api.openai.fields import ConversationFields, ResponseFormat, Unsupported
+from tokenwire_router.api.openai.fields import (
+    ConversationFields,
+    NamedSchema,
+    ResponseFormat,
+    Unsupported,
+)
 from tokenwire_router.api.openai.messages import Message, add_messages
 from tokenwire_router.api.openai.spoken import ChatAudio, send_spoken, speech_request
 from tokenwire_router.api.structs import UINT32_MAX, ToolName
@@ -85,10 +90,13 @@ class ChatRequest(ConversationFields, kw_only=True):
             raise bad_request(message, "continue_final_message")
         builder, choice = ConversationBuilder(), self._tool_choice()
         add_messages(builder, self.messages)
+        named = self.response_format.json_schema or NamedSchema()
         return builder.build(
             tools=[] if choice.mode == "none" else [tool.to_tool() for tool in self.tools],
             tool_choice=choice,
             schema=None if choice.mode == "required" else self.response_format.schema(),
+            schema_name=named.name,
+            schema_description=named.description,
             thinking=self.thinking(self.reasoning_effort),
             template_variables=self.chat_template_kwargs,
             add_generation_prompt=not self.continue_final_message

@@ -155,6 +155,8 @@ class NamedSchema(msgspec.Struct):
     """The `json_schema` of a response format."""
 
     schema: Json | None = None
+    name: str = ""
+    description: str = ""
 
 
 class ResponseFormat(msgspec.Struct):

@@ -84,6 +84,7 @@ class TextFormat(msgspec.Struct, omit_defaults=True):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
     schema: Json | None = None
+    description: str | None = None
 
 
 class TextOptions(msgspec.Struct):
@@ -171,6 +172,8 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             tools=toolbox.functions,
             tool_choice=choice,
             schema=None if choice.mode == "required" else response_format.schema(),
+            schema_name=wanted.name or "",
+            schema_description=wanted.description or "",
             thinking=self.thinking(self.reasoning.effort),
             template_variables=self.chat_template_kwargs,
         )
