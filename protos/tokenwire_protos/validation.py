@@ -145,8 +145,9 @@ def _check_features(request: pb.GenerateRequest, model: pb.Model) -> None:
     if request.grammar.WhichOneof("kind"):
         if pb.FEATURE_GRAMMAR not in model.features:
             raise RequestError(f"The {model.engine} engine cannot enforce a grammar.", "grammar")
-        if request.resumed_ids:
-            raise RequestError("A request with a grammar cannot be resumed.", "resumed_ids")
+        if request.resumed_ids and pb.FEATURE_RESUMED_GRAMMAR not in model.features:
+            message = "A worker of this model cannot resume a request with a grammar."
+            raise RequestError(message, "resumed_ids")
 
 
 def _check_count(field: str, entries: Collection[object], limit: int) -> None:

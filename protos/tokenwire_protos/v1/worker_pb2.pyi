@@ -125,6 +125,8 @@ class _FeatureEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     FEATURE_LOGPROBS: _Feature.ValueType  # 2
     FEATURE_GRAMMAR: _Feature.ValueType  # 3
     FEATURE_CACHE_SALT: _Feature.ValueType  # 4
+    FEATURE_RESUMED_GRAMMAR: _Feature.ValueType  # 5
+    """A grammar goes on after resumed_ids."""
 
 class Feature(_Feature, metaclass=_FeatureEnumTypeWrapper):
     """Parts of GenerateRequest that not every engine honours."""
@@ -134,6 +136,8 @@ FEATURE_ALLOWED_RANGES: Feature.ValueType  # 1
 FEATURE_LOGPROBS: Feature.ValueType  # 2
 FEATURE_GRAMMAR: Feature.ValueType  # 3
 FEATURE_CACHE_SALT: Feature.ValueType  # 4
+FEATURE_RESUMED_GRAMMAR: Feature.ValueType  # 5
+"""A grammar goes on after resumed_ids."""
 global___Feature = Feature
 
 @typing.final
@@ -197,7 +201,8 @@ class GenerateRequest(google.protobuf.message.Message):
     @property
     def resumed_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """What an earlier attempt at this request generated. Output goes on after these, and does not
-        repeat them. Cannot be combined with a grammar.
+        repeat them. With a grammar, they must be a start of what it allows, and the request needs
+        FEATURE_RESUMED_GRAMMAR.
         """
 
     @property

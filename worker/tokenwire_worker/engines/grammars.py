@@ -21,18 +21,22 @@ class GrammarCompiler:
         self._model = model
         self._thread = ThreadPoolExecutor(1, "grammar")
 
-    async def compile(self, grammar: pb.Grammar) -> LLMatcher:
-        lark = await check_grammar(grammar)
+    async def compile(self, request: pb.GenerateRequest) -> LLMatcher:
+        """Gives a matcher for the request's grammar, which has consumed its resumed tokens."""
+        lark = await check_grammar(request.grammar)
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._compile, lark))
+            compiling = self._thread.submit(self._compile, lark, request.resumed_ids[:])
+            return await asyncio.wrap_future(compiling)
         except ValueError as error:
             message = f"Grammars do not work with this model's tokenizer: {first_line(error)}"
             raise RequestError(message, "grammar") from error
 
-    def _compile(self, lark: str) -> LLMatcher:
+    def _compile(self, lark: str, resumed_ids: list[int]) -> LLMatcher:
         matcher = LLMatcher(self._tokenizer, lark, log_level=0)
         if matcher.is_error():
             raise cannot_enforce(first_line(matcher.get_error()))
+        if not matcher.consume_tokens(resumed_ids):
+            raise RequestError("resumed_ids are not a start of what the grammar allows.")
         return matcher
 
     @cached_property

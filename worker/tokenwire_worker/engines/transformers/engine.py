@@ -22,6 +22,7 @@ _FEATURES = (
     pb.FEATURE_LOGPROBS,
     pb.FEATURE_GRAMMAR,
     pb.FEATURE_CACHE_SALT,
+    pb.FEATURE_RESUMED_GRAMMAR,
 )
 
 # Running requests get one token a step, so prefill is rationed to keep steps short.
@@ -47,13 +48,13 @@ class TransformersEngine:
         self._compiling: dict[int, asyncio.Task[None]] = {}
         self._new_requests: dict[int, RequestState] = {}
         self._cancels: list[int] = []
-        self._failures: list[Output] = []
+        self._early_finishes: list[Output] = []
         self._has_work = asyncio.Event()
 
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
         state = RequestState(key, request, self.model)
         if request.grammar.WhichOneof("kind"):
-            self._compiling[key] = asyncio.create_task(self._compile(state, request.grammar))
+            self._compiling[key] = asyncio.create_task(self._compile(state, request))
         else:
             self._new_requests[key] = state
             self._has_work.set()
@@ -80,26 +81,29 @@ class TransformersEngine:
                         self._remove(output.key)
                 report(outputs, self._scheduler.load)
 
-    async def _compile(self, state: RequestState, grammar: pb.Grammar) -> None:
+    async def _compile(self, state: RequestState, request: pb.GenerateRequest) -> None:
         key = state.sequence.key
         try:
-            state.sampling_state.grammar = await self._grammars.compile(grammar)
-            self._new_requests[key] = state
+            state.sampling_state.grammar = grammar = await self._grammars.compile(request)
+            if grammar.is_stopped():  # the resumed tokens complete it
+                self._early_finishes.append(Output(key, finish_reason=pb.FINISH_REASON_STOP))
+            else:
+                self._new_requests[key] = state
         except Exception as error:
-            self._failures.append(Output.from_exception(key, error))
+            self._early_finishes.append(Output.from_exception(key, error))
         del self._compiling[key]
         self._has_work.set()
 
     def _apply_changes(self) -> list[Output]:
-        """Applies the submits and cancels since the last step, and gives the grammars' failures."""
+        """Applies the submits and cancels since the last step, and gives what needed no step."""
         for key in self._cancels:
             self._remove(key)
         for state in self._new_requests.values():
             self._scheduler.add(state.sequence)
         self._requests |= self._new_requests
-        failures = self._failures
-        self._cancels, self._new_requests, self._failures = [], {}, []
-        return failures
+        finishes = self._early_finishes
+        self._cancels, self._new_requests, self._early_finishes = [], {}, []
+        return finishes
 
     def _remove(self, key: int) -> None:
         self._requests.pop(key, None)
