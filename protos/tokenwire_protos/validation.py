@@ -61,7 +61,7 @@ def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
     check_model_name(request.model, model)
     _check_lengths(request, model)
     _check_sampling(request.sampling, model)
-    _check_features(request, model)
+    check_features(request, model)
     _check_count("stop_token_ids", request.stop_token_ids, MAX_STOP_TOKEN_IDS)
     _check_count("request_id", request.request_id, MAX_REQUEST_ID_CHARS)
     _check_count("cache_salt", request.cache_salt, MAX_CACHE_SALT_CHARS)
@@ -134,7 +134,7 @@ def _check_sampling(sampling: pb.Sampling, model: pb.Model) -> None:
         raise RequestError("logit_bias values must be from -100 to 100.", "logit_bias")
 
 
-def _check_features(request: pb.GenerateRequest, model: pb.Model) -> None:
+def check_features(request: pb.GenerateRequest, model: pb.Model) -> None:
     if request.HasField("logprobs"):
         if pb.FEATURE_LOGPROBS not in model.features:
             raise RequestError(f"The {model.engine} engine gives no logprobs.", "logprobs")

@@ -1,20 +1,19 @@
 """Plans a text request: what to ask of one version's workers, and how to read their tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import check_request
+from tokenwire_protos.validation import check_features, check_request
 from tokenwire_router.conversation import Conversation
+from tokenwire_router.core.grammars import GrammarRequest
 from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import bad_request, renaming_params
 from tokenwire_router.runtime.limits import MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.reply.detokenizer import Vocabulary
-from tokenwire_router.text.reply.grammar import write_grammar
 from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplySpec
 from tokenwire_router.text.reply.token_reader import TokenReader
 
@@ -31,6 +30,7 @@ class Plan:
     session: bytes = b""  # requests of one session go to one worker
     thinking_budget: int = 0  # the tokens of reasoning after which `closer_ids` are inserted
     closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
+    grammar_request: GrammarRequest | None = None  # for a format, a forced call or strict tools
 
     @property
     def num_choices(self) -> int:
@@ -65,8 +65,8 @@ async def make_plan(version: Version, request: TextRequest) -> Plan:
     cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
     with renaming_params(prompt="messages", grammar=cause_of_grammar):
         plan = await offload(request.num_bytes, lambda: _plan_chat(version, request, prompt))
-    if (grammar := plan.worker_requests[0].grammar).lark:
-        await check_grammar(grammar, "tools" if prompt.forces_call else "response_format")
+        if plan.grammar_request:
+            await _add_grammar(plan, plan.grammar_request)
     return plan
 
 
@@ -104,14 +104,22 @@ def _plan_chat(version: Version, request: TextRequest, conversation: Conversatio
     plan = Plan(
         version, request, [worker_request], spec, session=request.name_session(conversation)
     )
-    if conversation.is_constrained:
-        schema = None if conversation.forces_call else conversation.schema
-        worker_request.grammar.lark = write_grammar(spec, schema, tokenizer.added_token_ids)
-    elif conversation.thinking.budget is not None:  # a grammar could not go on after the closer
+    if spec.is_constrained or spec.has_strict_tools:
+        plan.grammar_request = GrammarRequest(version, request, conversation, spec)
+    if conversation.thinking.budget is not None and not spec.is_constrained:
         plan.thinking_budget = conversation.thinking.budget
         plan.closer_ids = tokenizer.encode(spec.reasoning_closer)
     _complete(worker_request, request, version.model)
     return plan
+
+
+async def _add_grammar(plan: Plan, wanted: GrammarRequest) -> None:
+    grammar, (worker_request,) = await wanted.find(), plan.worker_requests
+    if grammar.lark:
+        worker_request.grammar.lark = grammar.lark
+        check_features(worker_request, plan.version.model)
+    if plan.spec.has_strict_tools and not grammar.is_exact:  # a call is checked before it is sent
+        plan.spec = replace(plan.spec, streams_calls=False)
 
 
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:

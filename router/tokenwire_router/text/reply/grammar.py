@@ -1,10 +1,12 @@
 """Writes the grammar, in llguidance's Lark syntax, that holds a reply to a schema or to calls."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from tokenwire_common.grammars import cannot_enforce
+from tokenwire_protos.validation import RequestError
 from tokenwire_router.conversation import Tool
 from tokenwire_router.text.reply.dialects.argument_rules import LiteralRules, TagRules
 from tokenwire_router.text.reply.dialects.lark import Rules, quote
@@ -54,7 +56,10 @@ def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
 
 
 def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax) -> str:
-    call = rules.either(_call(rules, syntax, tool) for tool in spec.tools)
+    call = rules.either(
+        write_call(rules, syntax, tool, write_arguments(rules, syntax, tool, tool.is_strict))
+        for tool in spec.tools
+    )
     opener, closer = rules.literal(syntax.opener), rules.literal(syntax.closer)
     if syntax.wraps_each:
         call, opener, closer = rules.rule(f"{opener} {call} {closer}"), "", ""
@@ -63,18 +68,23 @@ def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax) -> str:
     return rules.rule(f"{opener} {call} ({rules.literal(syntax.separator)} {call})* {closer}")
 
 
-def _call(rules: Rules, syntax: Syntax, tool: Tool) -> str:
-    filled = _VARYING | {
-        "NAME": quote(tool.name),
-        "ARGUMENTS": _arguments(rules, syntax, tool),
-    }
+@contextmanager
+def naming_tool(tool: Tool) -> Iterator[None]:
+    """Makes the refusal of a schema say which tool has it."""
+    try:
+        yield
+    except RequestError as error:
+        raise RequestError(f"Tool {tool.name!r}: {error}", "tools") from error
+
+
+def write_call(rules: Rules, syntax: Syntax, tool: Tool, arguments: str) -> str:
+    filled = _VARYING | {"NAME": quote(tool.name), "ARGUMENTS": arguments}
     parts = enumerate(_PLACEHOLDER.split(syntax.call))
     return " ".join(filled[part] if index % 2 else rules.literal(part) for index, part in parts)
 
 
-def _arguments(rules: Rules, syntax: Syntax, tool: Tool) -> str:
+def write_arguments(rules: Rules, syntax: Syntax, tool: Tool, is_strict: bool) -> str:
     schema = {"type": "object"} | tool.parameters
-    is_strict = tool.is_strict
     notation = syntax.notation
     if not isinstance(notation, Tags | Literals):
         return rules.json(schema, is_strict)

@@ -9,6 +9,7 @@ from tokenwire_router.text.reply.dialects.reader import ReasoningState
 from tokenwire_router.text.reply.dialects.response_template import ResponseTemplate
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import Dialect, Syntax, TurnMarks
+from tokenwire_router.text.reply.dialects.validator import StrictParameters
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class ReplySpec:
         return self.dialect.syntaxes if self.dialect and self.tools else ()
 
     @property
+    def has_strict_tools(self) -> bool:
+        return any(tool.is_strict for tool in self.tools)
+
+    @property
     def is_plain(self) -> bool:
         """Whether all of the reply is content, so that it needs no parser."""
         has_layout = self.turn_marks and self.turn_marks.layout
@@ -47,7 +52,10 @@ class ReplySpec:
     @cached_property
     def parameters(self) -> dict[str, Parameters]:
         """Each tool's parameters, by its name."""
-        return {tool.name: Parameters(tool.parameters) for tool in self.tools}
+        return {
+            tool.name: (StrictParameters if tool.is_strict else Parameters)(tool.parameters)
+            for tool in self.tools
+        }
 
     @property
     def mark_text(self) -> str:

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from tokenwire_common.grammars import cannot_enforce, json_rule
@@ -61,11 +63,36 @@ class Rules:
     def text_until(self, closer: str, excluded: Iterable[str], shapes: Iterable[str] = ()) -> str:
         """Free text that fits each of `shapes` and holds nothing `excluded`, and then `closer`."""
         # Made of ordinary tokens, a mark would end the text for the reader alone.
-        forbidden = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in excluded)
-        body = " & ".join([*(list(shapes) or [ANY_TEXT]), f"~/(?s:.*)({forbidden})(?s:.*)/"])
-        plain_start = self._marks.split(closer)[0]
-        lexeme = self.rule(f"({body}) {quote(plain_start) if plain_start else ''}", "TEXT")
-        return f"{lexeme} {self.literal(closer.removeprefix(plain_start))}"
+        return self.text_then(without(" & ".join(shapes) or ANY_TEXT, excluded), closer)
+
+    def text_then(self, text: str, mark: str) -> str:
+        """What fits the lexeme `text`, and then `mark`, whose plain start joins that lexeme."""
+        plain_start = self._marks.split(mark)[0]
+        lexeme = self.rule(f"({text}) {quote(plain_start) if plain_start else ''}", "TEXT")
+        return f"{lexeme} {self.literal(mark.removeprefix(plain_start))}"
+
+    def first_token(self, mark: str) -> list[int]:
+        """The ID of the first token that belongs to marks alone, if `mark` has one."""
+        return [self._mark_ids[part] for part in self._marks.findall(mark)[:1]]
+
+    @staticmethod
+    def tokens(token_ids: Collection[int]) -> str:
+        """Any one of these tokens."""
+        runs = groupby(enumerate(sorted(token_ids)), lambda pair: pair[1] - pair[0])
+        ranges = ([id_ for _, id_ in run] for _, run in runs)
+        return f"<[{','.join(f'{ids[0]}-{ids[-1]}' for ids in ranges)}]>" if token_ids else ""
+
+    @cached_property
+    def any_json_object(self) -> str:
+        """Balanced braces. `%json` would also dictate the spaces, and forbid some escapes."""
+        string = self.rule(r'/"([^"\\]|\\(?s:.))*"/', "TEXT")
+        return self.define("braces", f'"{{" ({string} | /[^"{{}}]+/ | braces)* "}}"')
+
+
+def without(text: str, marks: Iterable[str]) -> str:
+    """The lexeme `text`, where it holds none of `marks`."""
+    forbidden = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in marks)
+    return f"{text} & ~/(?s:.*)({forbidden})(?s:.*)/" if forbidden else text
 
 
 def quote(text: str) -> str:

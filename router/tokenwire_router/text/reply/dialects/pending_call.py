@@ -104,7 +104,10 @@ class PendingCall:
         """The arguments as one JSON object. Raises `Damaged` if they are not valid."""
         if not self.name:
             raise Damaged
-        return dump_json(load_json("{" + "".join(self.pieces) + "}"))
+        arguments = load_json("{" + "".join(self.pieces) + "}")
+        if not self.parameters.accepts(arguments):
+            raise Damaged
+        return dump_json(arguments)
 
     def _write_and_send(self, stream: SectionBuilder, text: str) -> None:
         self.pieces.append(text)

@@ -39,6 +39,8 @@ _FORMATS = {
 _ANCHOR_OR_OTHER = re.compile(r"(\\.|\[(?:\\.|[^\]\\])*\])|[$^]", re.DOTALL)
 _BEYOND_AUTOMATA = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 _MOST_VARIANTS = 256
+_IN_NO_KEY = r"""\x00-\x1f<>"'=:,(){}\[\]\\"""  # each ends a key in some notation
+_ANY_KEY = rf"/[^{_IN_NO_KEY}\s\/]([^{_IN_NO_KEY}]*[^{_IN_NO_KEY}\s])?/"
 
 
 class SchemaRules:
@@ -115,7 +117,7 @@ class SchemaRules:
         properties = dict(schema.get("properties", {}))
         properties |= {key: others for key in sorted(required) if key not in properties}
         if "properties" not in schema and not required and others is not False:
-            one = rules.rule(member("/[A-Za-z_][A-Za-z0-9_]*/", others))
+            one = rules.rule(member(_ANY_KEY, others))
             return f"({one} ({separator} {one})*)?"
         from_here = after_one = ""
         for key in reversed(sorted(properties) if is_sorted else properties):

@@ -49,6 +49,10 @@ class Parameters:
                 declared.setdefault(name, []).append(schema)
         return declared
 
+    def accepts(self, arguments: Any) -> bool:
+        """Whether a call may have these arguments. Only a strict tool refuses any."""
+        return True
+
     def describe(self, name: str) -> Parameter | None:
         """What the schema says of the argument `name`, or None if it says nothing."""
         schemas = self.declared.get(name) or list(self._of_undeclared())

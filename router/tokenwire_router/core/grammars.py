@@ -1,0 +1,120 @@
+"""Chooses the grammar for a reply, and caches it, since agents send their tools in each turn."""
+
+import hashlib
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import msgspec
+
+from tokenwire_common.grammars import cannot_enforce, check_grammar
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, RequestError
+from tokenwire_router.conversation import Conversation
+from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.version import Version
+from tokenwire_router.runtime.offload import offload
+from tokenwire_router.text.reply.dialects.lark import Rules
+from tokenwire_router.text.reply.dialects.validator import StrictParameters
+from tokenwire_router.text.reply.free_grammar import can_be_free, write_free_grammar
+from tokenwire_router.text.reply.grammar import naming_tool, write_grammar
+from tokenwire_router.text.reply.spec import ReplySpec
+
+_MAX_CACHED_CHARS = 32 << 20
+_ENTRY_CHARS = 1024  # what an entry counts for besides its grammar
+_LEAST_WORK_BYTES = 64 << 10  # even a small schema may be slow, so none is written on the loop
+
+
+class Grammar(NamedTuple):
+    """A grammar that compiles. Without `lark`, only the validator holds the strict tools."""
+
+    lark: str = ""
+    is_exact: bool = False  # it leaves out no keyword, so a call can be sent before it is checked
+
+
+class GrammarRequest:
+    """What one chat needs of a grammar: its format, a forced call, or calls of strict tools."""
+
+    def __init__(
+        self, version: Version, request: TextRequest, conversation: Conversation, spec: ReplySpec
+    ) -> None:
+        self._version = version
+        self._spec = spec
+        self._schema = None if conversation.forces_call else conversation.schema
+        # An agent is not to lose failover by it, and these options would fight it over the end.
+        self._may_be_free = (
+            pb.FEATURE_RESUMED_GRAMMAR in version.model.features
+            and not (request.ignore_eos or request.min_tokens)
+            and can_be_free(spec)
+        )
+        tools = [(tool.name, tool.parameters, tool.is_strict) for tool in spec.tools]
+        schemas = msgspec.json.encode([tools, self._schema])
+        self._num_bytes = max(len(schemas), _LEAST_WORK_BYTES)
+        self._key = (
+            *(version.vocabulary_key, spec.dialect, spec.turn_marks, spec.reasoning),
+            *(spec.allows_parallel_calls, spec.is_constrained, self._may_be_free),
+            hashlib.sha256(schemas).digest(),
+        )
+
+    async def find(self) -> Grammar:
+        """Gives the grammar, or raises what is wrong with a schema."""
+        if grammar := _cache.get(self._key):
+            return grammar
+        await offload(self._num_bytes, self._check_strict_tools)
+        grammar = Grammar()
+        try:
+            if self._spec.is_constrained or self._may_be_free:
+                grammar = await self._compile()
+        except RequestError as error:
+            if self._spec.is_constrained or error.code == pb.ERROR_CODE_OVERLOADED:
+                raise
+        _cache.add(self._key, grammar)
+        return grammar
+
+    def _check_strict_tools(self) -> None:
+        deadline = time.thread_time() + GRAMMAR_TIMEOUT_S
+        for tool in self._spec.tools:
+            if tool.is_strict:
+                with naming_tool(tool):
+                    StrictParameters(tool.parameters).check_schema()
+            if time.thread_time() > deadline:
+                raise cannot_enforce("the strict tools take too long to check", "tools")
+
+    async def _compile(self) -> Grammar:
+        grammar = await offload(self._num_bytes, self._write)
+        field = "tools" if self._schema is None else "response_format"
+        await check_grammar(pb.Grammar(lark=grammar.lark), field)
+        return grammar
+
+    def _write(self) -> Grammar:
+        spec, model = self._spec, self._version.model
+        added = self._version.tokenizer.added_token_ids
+        if spec.is_constrained:
+            return Grammar(write_grammar(spec, self._schema, added), True)
+        rules = Rules(spec.mark_ids(added))
+        known = {text: id_ for text, id_ in added.items() if id_ < model.vocab_size}
+        return Grammar(write_free_grammar(rules, spec, known, model.end_token_ids), True)
+
+
+class _Cache:
+    """The grammars that were last used, up to a total size. Only the event loop uses it."""
+
+    def __init__(self) -> None:
+        self._grammars: OrderedDict[Hashable, Grammar] = OrderedDict()
+        self._num_chars = 0
+
+    def get(self, key: Hashable) -> Grammar | None:
+        if grammar := self._grammars.get(key):
+            self._grammars.move_to_end(key)
+        return grammar
+
+    def add(self, key: Hashable, grammar: Grammar) -> None:
+        if key not in self._grammars:
+            self._grammars[key] = grammar
+            self._num_chars += len(grammar.lark) + _ENTRY_CHARS
+        while self._num_chars > _MAX_CACHED_CHARS:
+            self._num_chars -= len(self._grammars.popitem(last=False)[1].lark) + _ENTRY_CHARS
+
+
+_cache = _Cache()
