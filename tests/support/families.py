@@ -28,11 +28,22 @@ _MACROS = """
   {%- elif v is iterable %}[
     {%- for item in v %}{{ gemma(item) }}{{ "," * (not loop.last) }}{% endfor %}]
   {%- else %}{{ v | tojson }}{% endif %}
+{%- endmacro %}
+{%- macro json_type(v) %}
+  {{- "string" if v is string else "object" if v is mapping else "array" if v is iterable
+      else "null" if v is none else "boolean" if v is boolean else "number" }}
+{%- endmacro %}
+{%- macro nested(v, p) %}
+  {%- if v is string or v is not iterable %}{{ bare(v) }}
+  {%- else %}{% for x in v %}{% set tag = x if v is mapping else "item" %}
+    {{- p }}<{{ tag }}>{{ nested(v[x] if v is mapping else x, p) }}{{ p }}</{{ tag }}>
+  {%- endfor %}{% endif %}
 {%- endmacro %}"""
 _JINJA = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
 _JINJA.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
 _MARK = re.compile(
     r"<[|｜][^<>\s=]*[|｜]>|</?(?:\w+:)?(?:think|tool_call)>|</?arg_\w+>|\[[A-Z_/]+\]"
+    r"|</?\w+:opensource>"
 )
 
 
@@ -102,6 +113,7 @@ _DSML = (
     )
     + "</｜DSML｜invoke>"
 )
+_M3 = "]<]minimax[>["
 _MISTRAL_THOUGHT = ("[THINK]", "[/THINK]")
 
 WRITINGS = {
@@ -207,6 +219,47 @@ WRITINGS = {
         ", ",
         "]<|tools_suffix|>",
         ("<|inner_prefix|>", "<|inner_suffix|>"),
+    ),
+    "kimi-k3": Writing(
+        '<|open|>call tool="{{ n }}" index="{{ i + 1 }}"<|sep|>'
+        + _each(
+            '<|open|>argument key="{{ k }}" type="{{ json_type(v) }}"<|sep|>'
+            "{{ bare(v) }}<|close|>argument<|sep|>"
+        )
+        + "<|close|>call<|sep|>",
+        "<|open|>tools<|sep|>",
+        after="<|close|>tools<|sep|>",
+        thought=("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+        answer=("<|open|>response<|sep|>", "<|close|>response<|sep|><|close|>message<|sep|>"),
+    ),
+    "minimax-m3": Writing(
+        _M3 + '<invoke name="{{ n }}">{{ nested(a, "' + _M3 + '") }}' + _M3 + "</invoke>",
+        _M3 + "<tool_call>\n",
+        "\n",
+        f"\n{_M3}</tool_call>",
+        ("<mm:think>", "</mm:think>"),
+        marks=(_M3,),
+    ),
+    "hy3": Writing(
+        "<tool_call:opensource>{{ n }}<tool_sep:opensource>\n"
+        + _each(
+            "<arg_key:opensource>{{ k }}</arg_key:opensource>\n"
+            "<arg_value:opensource>{{ bare(v) }}</arg_value:opensource>\n"
+        )
+        + "</tool_call:opensource>",
+        "<tool_calls:opensource>\n",
+        "\n",
+        "\n</tool_calls:opensource>",
+        ("<think:opensource>", "</think:opensource>"),
+    ),
+    "solar": Writing(
+        "<|tool_call:begin|>abcdefghi{{ i }}<|tool_call:name|>{{ n }}<|tool_call:args|>"
+        + _JSON
+        + "<|tool_call:end|>",
+        "<|tool_calls|>",
+        after="<|calls|>",
+        thought=("<|think|>", "<|end|><|begin|>assistant"),
+        answer=("<|content|>", ""),
     ),
 }
 

@@ -48,7 +48,7 @@ CALLS = [
     ),
     ("plan_more", {}),
 ]
-ONE_OF_EACH_CODEC = ["qwen-xml", "deepseek-v4", "lfm", "gemma4"]
+ONE_OF_EACH_CODEC = ["qwen-xml", "deepseek-v4", "lfm", "gemma4", "minimax-m3"]
 
 
 @cache

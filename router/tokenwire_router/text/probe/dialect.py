@@ -102,8 +102,9 @@ class DialectProbe:
         if dialect and dialect.turn_marks:
             return dialect.turn_marks
         for row in DIALECTS.values():
-            if row.turn_marks and row.turn_marks.opener.strip() in self.source:
-                return row.turn_marks
+            marks = row.turn_marks
+            if marks and marks.opener.strip() in self.source and marks.closer in self.source:
+                return marks
         for tags in THINK_TAGS:
             if any(t in self.source or t in self.added_tokens for t in (tags.opener, tags.closer)):
                 return tags

@@ -27,7 +27,8 @@ def with_call_ids(messages: Messages, style: str) -> Messages:
     num_calls = 0
 
     def short(call_id: str) -> str:
-        return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+        length = 10 if style == "ten characters" else 9
+        return hashlib.sha256(call_id.encode()).hexdigest()[:length]
 
     def renamed(call: Json) -> Json:
         nonlocal num_calls

@@ -26,15 +26,22 @@ class ThinkingControls:
 
     switch: Switch | None
     obeys_no_think: bool  # it has no switch, but the model obeys `NO_THINK` in its system message
-    efforts: Sequence[str]  # the values of `reasoning_effort` that it takes
+    efforts: Sequence[str]  # the levels that it takes
+    effort_name: str = "reasoning_effort"  # the variable in which it takes them
 
     def variables(self, conversation: Conversation) -> Json:
         """The template's variables: the client's own, over those that its thinking implies."""
         variables = _common_variables(conversation)
-        if self.switch and isinstance(is_on := variables.get("enable_thinking"), bool):
-            variables.setdefault(self.switch.name, self.switch.on if is_on else self.switch.off)
-        if (effort := variables.get("reasoning_effort")) in EFFORTS and effort not in self.efforts:
-            variables["reasoning_effort"] = self._nearest_effort(effort)
+        switch, effort = self.switch, variables.get("reasoning_effort")
+        if switch and switch.name == "reasoning_effort" and effort == "none":
+            variables[switch.name] = switch.off
+        elif effort in EFFORTS:
+            known = effort if effort in self.efforts else self._nearest_effort(effort)
+            variables["reasoning_effort"] = known
+            if effort != "none":
+                variables.setdefault(self.effort_name, known)
+        if switch and isinstance(is_on := variables.get("enable_thinking"), bool):
+            variables.setdefault(switch.name, switch.on if is_on else switch.off)
         return variables
 
     def add_no_think(self, messages: Messages, variables: Json) -> Messages:

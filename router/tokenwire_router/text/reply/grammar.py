@@ -8,16 +8,17 @@ from typing import Any
 from tokenwire_common.grammars import cannot_enforce
 from tokenwire_protos.validation import RequestError
 from tokenwire_router.conversation import Tool
-from tokenwire_router.text.reply.dialects.argument_rules import LiteralRules, TagRules
+from tokenwire_router.text.reply.dialects.argument_rules import ElementRules, LiteralRules, TagRules
 from tokenwire_router.text.reply.dialects.lark import Rules, quote
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
-from tokenwire_router.text.reply.dialects.syntax import Literals, Syntax, Tags, TurnMarks
+from tokenwire_router.text.reply.dialects.syntax import Elements, Literals, Syntax, Tags, TurnMarks
 from tokenwire_router.text.reply.spec import ReplySpec
 
 _GAP = r'("\n" ("\n" "\n"?)?)?'
 _VARYING = {
     "INDEX": "/[0-9]{1,4}/",
     "NINE": "/[a-zA-Z0-9]{9}/",
+    "TEN": "/[a-z0-9]{10}/",
     "MAYBE_ID": '(/, "id": "[a-zA-Z0-9]{9}"/)?',
 }
 _PLACEHOLDER = re.compile(f"(NAME|ARGUMENTS|{'|'.join(_VARYING)})")
@@ -31,11 +32,8 @@ def write_grammar(
     marks = spec.turn_marks
     answers = []
     if schema is not None:
-        answers.append(document := rules.json(schema, is_strict=True))
-        if marks and marks.answer_opener:
-            opener, closer = rules.literal(marks.answer_opener), rules.literal(marks.answer_closer)
-            answers.append(f"{opener} {document} {closer}")
-    calls = [_calls(rules, spec, spec.syntaxes[0])] if spec.syntaxes else []
+        answers.append(_in_layout(rules, marks, answer=rules.json(schema, is_strict=True)))
+    calls = [_in_layout(rules, marks, calls=_calls(rules, spec, s)) for s in spec.syntaxes[:1]]
     starts = []
     if spec.reasoning in ("off", "possible"):
         starts += [*answers, *(f"{_GAP} {call}" for call in calls)]
@@ -45,6 +43,20 @@ def write_grammar(
     return "\n".join(rules.lines)
 
 
+def _in_layout(rules: Rules, marks: TurnMarks | None, answer: str = "", calls: str = "") -> str:
+    """An answer or calls, in as much of its layout as the model writes and the prompt has not."""
+    if not marks:
+        return answer or calls
+    opener, closer, end = (
+        rules.literal(mark) + "?" if mark else ""
+        for mark in (marks.answer_opener, marks.answer_closer, marks.end_of_turn)
+    )
+    if answer:
+        return rules.rule(f"{opener} {answer} {closer} {end}")
+    empty_answer = f"({opener} {closer.removesuffix('?')})?" if closer else ""
+    return rules.rule(f"{empty_answer} {calls} {end}")
+
+
 def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
     thought = (
         f"{rules.text_until(marks.closer, [marks.closer])} {rules.literal(marks.after_closer)}"
@@ -52,7 +64,8 @@ def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
     if spec.reasoning != "possible":
         return thought
     lead = rules.literal(spec.dialect.before_reasoning if spec.dialect else "")
-    return f"{lead and lead + '?'} {rules.literal(marks.opener)} {thought}"
+    whole = f"{lead and lead + '?'} {rules.literal(marks.opener)} {thought}"
+    return rules.either([whole, rules.literal(marks.closer)]) if marks.may_skip_opener else whole
 
 
 def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax) -> str:
@@ -90,7 +103,9 @@ def write_arguments(rules: Rules, syntax: Syntax, tool: Tool, is_strict: bool) -
         return rules.json(schema, is_strict)
     schemas = SchemaRules(rules, schema, is_strict)
     writer = (
-        TagRules(schemas, syntax, notation)
+        ElementRules(schemas, notation)
+        if isinstance(notation, Elements)
+        else TagRules(schemas, syntax, notation)
         if isinstance(notation, Tags)
         else LiteralRules(schemas, notation)
     )

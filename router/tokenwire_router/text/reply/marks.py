@@ -61,6 +61,8 @@ class ReplyMarks:
 
 def _find_reasoning_state(marks: TurnMarks, prompt: str, start_of_turn: int) -> ReasoningState:
     """Whether the prompt has opened the model's reasoning, closed it, or left it the choice."""
+    if not marks.opener:
+        return "off"
     opener, before = marks.opener.strip(), prompt[max(0, start_of_turn - 64) : start_of_turn]
     # Before the turn, only a mark at the very end counts: others may be a user's.
     last_mark = next((m for m in (opener, marks.closer) if before.rstrip().endswith(m)), "")
@@ -68,8 +70,9 @@ def _find_reasoning_state(marks: TurnMarks, prompt: str, start_of_turn: int) -> 
     opened_at, closed_at = turn.rfind(opener), turn.rfind(marks.closer)
     if opened_at > closed_at:
         return "begun" if turn[opened_at + len(opener) :].strip() else "opened"
-    # A closing mark is also how a template turns reasoning off.
-    return "off" if closed_at >= 0 and not marks.after_closer else "possible"
+    # A closing mark, or the answer's opening one, is also how a template turns reasoning off.
+    is_closed = closed_at >= 0 or bool(marks.answer_opener and marks.answer_opener in turn)
+    return "off" if is_closed and not marks.after_closer else "possible"
 
 
 def _inside_a_call(spec: ReplySpec, turn: str) -> ReplySpec | None:

@@ -38,7 +38,7 @@ class ReplySpec:
     @property
     def is_plain(self) -> bool:
         """Whether all of the reply is content, so that it needs no parser."""
-        has_layout = self.turn_marks and self.turn_marks.layout
+        has_layout = (marks := self.turn_marks) and (marks.layout or marks.prefix or marks.suffix)
         return self.reasoning == "off" and not (
             has_layout or self.syntaxes or self.response_template
         )
@@ -62,7 +62,7 @@ class ReplySpec:
         """A text that holds every mark which matters in the reply."""
         literals = [literal for syntax in self.syntaxes for literal in syntax.literals]
         if marks := self.turn_marks:
-            literals += marks.layout
+            literals += (*marks.layout, marks.prefix, marks.suffix)
             literals += () if self.reasoning == "off" else (marks.opener, marks.closer)
         return "\0".join(literals)
 

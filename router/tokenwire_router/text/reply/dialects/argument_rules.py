@@ -1,11 +1,14 @@
 """The grammar of one tool's arguments, in each notation that is not JSON."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
+from tokenwire_router.text.reply.dialects.element_arguments import ITEM
 from tokenwire_router.text.reply.dialects.lark import quote
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
-from tokenwire_router.text.reply.dialects.syntax import Literals, Syntax, Tags
+from tokenwire_router.text.reply.dialects.schemas import Parameters
+from tokenwire_router.text.reply.dialects.syntax import Elements, Literals, Syntax, Tags
 from tokenwire_router.typedefs import Json
 
 _UNESCAPED = r"[^'\\\x00-\x1f]"
@@ -16,6 +19,29 @@ def _words(value: Any) -> list[str]:
     """The ways to write a constant: as JSON, and as Python, which some templates teach."""
     is_word = value is None or isinstance(value, bool)
     return [quote(json.dumps(value, ensure_ascii=False)), *[quote(str(value))] * is_word]
+
+
+def _json_type(variant: Json) -> str:
+    """The type of a variant's values in JSON, which has no integers."""
+    (kind,) = Parameters(variant).whole.types if "const" in variant else [variant["type"]]
+    return "number" if kind == "integer" else kind
+
+
+def _list_items(schemas: SchemaRules, schema: Json, item: Callable[[Any], str], comma: str) -> str:
+    """The expression for a list's items. `item` gives the rule for one that has a given schema."""
+    schemas.check_keywords(schema)
+    first = [item(each) for each in schema.get("prefixItems", ())]
+    least = max(0, int(schema.get("minItems", 0)) - len(first))
+    most = None if "maxItems" not in schema else int(schema["maxItems"]) - len(first)
+    start = f" {comma} ".join(first)
+    if schema.get("items") is False or (most is not None and most <= 0):
+        return start
+    one = item(schema.get("items", True))
+    more = schemas.rules.rule(f"{comma} {one}")
+    if first:
+        return f"{start} {more}{{{least},{most or ''}}}"
+    others = "" if most == 1 else f"{more}{{{max(0, least - 1)},{most - 1 if most else ''}}}"
+    return f"({one} {others}){'?' * (not least)}"
 
 
 class TagRules:
@@ -35,8 +61,9 @@ class TagRules:
         before, _, after = self._tags.opener.partition("KEY")
         values = []
         for variant in self._schemas.variants(schema):
-            is_string = variant.get("type") == "string" or isinstance(variant.get("const"), str)
-            flagged = rules.literal(after.replace("IS_STRING", json.dumps(is_string)))
+            kind = _json_type(variant)
+            flags = after.replace("IS_STRING", json.dumps(kind == "string"))
+            flagged = rules.literal(flags.replace("JSON_TYPE", kind))
             values.append(f"{flagged} {self._value(variant)}")
         return f"{rules.literal(before)} {key} {rules.either(values)}"
 
@@ -54,6 +81,63 @@ class TagRules:
         else:
             value = self._schemas.as_json(schema)
         return f"{value} {rules.literal(closer)}"
+
+
+class ElementRules:
+    """Writes the rules for arguments that nest as elements."""
+
+    def __init__(self, schemas: SchemaRules, tags: Elements) -> None:
+        self._schemas = schemas
+        self._rules = schemas.rules
+        self._prefix = tags.prefix
+        self._names: dict[str, str] = {}
+
+    def arguments(self, schema: Json) -> str:
+        """The rule for an object's members, of which one that is null may be left out."""
+        described = Parameters(self._schemas.root, [schema])
+        nullable = [k for k in described.required if "null" in described.member(k).whole.types]
+        if nullable:
+            schema = schema | {"required": [k for k in schema["required"] if k not in nullable]}
+        return self._schemas.members(schema, self._element, "")
+
+    def _element(self, key: str, schema: Any) -> str:
+        opener = self._rules.literal(self._prefix + "<")
+        return f'{opener} {key} ">" {self._value(schema)} "<" "/" {key} ">"'
+
+    def _value(self, schema: Any) -> str:
+        """The rule for a value, with the prefix of its closing tag. A schema may contain itself."""
+        key = json.dumps(schema)
+        if key not in self._names:
+            name = self._names[key] = self._rules.new_name()
+            choices = self._rules.either(map(self._variant, self._schemas.variants(schema)))
+            self._rules.define(name, choices)
+        return self._names[key]
+
+    def _variant(self, schema: Json) -> str:
+        rules, prefix = self._rules, self._prefix
+        if "const" in schema:
+            value = self._constant(schema["const"])
+        elif schema["type"] == "string":
+            return rules.text_until(prefix, [prefix], self._schemas.string_shapes(schema))
+        elif schema["type"] == "array":
+            value = _list_items(self._schemas, schema, self._item, "")
+        elif schema["type"] == "object":
+            value = self.arguments(schema)
+        elif schema["type"] in _WORDS:
+            value = rules.either(map(self._constant, _WORDS[schema["type"]]))
+        else:
+            value = self._schemas.as_json(schema)
+        return f"{value} {rules.literal(prefix)}"
+
+    def _item(self, schema: Any) -> str:
+        return self._rules.rule(self._element(quote(ITEM), schema))
+
+    def _constant(self, value: Any) -> str:
+        if isinstance(value, list):
+            return " ".join(self._item({"const": item}) for item in value)
+        if isinstance(value, dict):
+            return " ".join(self._element(quote(k), {"const": item}) for k, item in value.items())
+        return quote(value if isinstance(value, str) else json.dumps(value))
 
 
 class LiteralRules:
@@ -89,7 +173,7 @@ class LiteralRules:
             case "string":
                 return self._string(schema)
             case "array":
-                return f'"[" {self._items(schema)} "]"'
+                return f'"[" {_list_items(self._schemas, schema, self._value, self._comma)} "]"'
             case "object":
                 is_sorted = bool(self._notation.raw_quote)
                 members = self._schemas.members(
@@ -104,21 +188,6 @@ class LiteralRules:
         if not self._notation.raw_quote:
             key = self._rules.either(f"{mark} {key} {mark}" for mark in map(quote, "'\""))
         return f"{key} {self._rules.literal(self._notation.colon)} {self._value(schema)}"
-
-    def _items(self, schema: Json) -> str:
-        self._schemas.check_keywords(schema)
-        first = [self._value(item) for item in schema.get("prefixItems", ())]
-        least = max(0, int(schema.get("minItems", 0)) - len(first))
-        most = None if "maxItems" not in schema else int(schema["maxItems"]) - len(first)
-        start = f" {self._comma} ".join(first)
-        if schema.get("items") is False or (most is not None and most <= 0):
-            return start
-        item = self._value(schema.get("items", True))
-        more = self._rules.rule(f"{self._comma} {item}")
-        if first:
-            return f"{start} {more}{{{least},{most or ''}}}"
-        others = "" if most == 1 else f"{more}{{{max(0, least - 1)},{most - 1 if most else ''}}}"
-        return f"({item} {others}){'?' * (not least)}"
 
     def _string(self, schema: Json) -> str:
         rules = self._rules

@@ -1,6 +1,7 @@
 """Reads arguments that are written as JSON, and calls that are JSON objects."""
 
 import json
+import re
 from typing import Any
 
 from tokenwire_router.text.reply.dialects.pending_call import (
@@ -17,13 +18,21 @@ from tokenwire_router.text.reply.dialects.scanner import (
     pattern,
 )
 
-# The usual escapes need no attention, so the hint passes over them.
+_EVERY_ESCAPE = MarkPattern(
+    r'["\x00-\x1f]|\\(?:u[0-9a-fA-F]{4}|[^u]|u(?P<ahead>[0-9a-fA-F]{0,3}[^0-9a-fA-F]))',
+    r'["\x00-\x1f\\]',
+)
+# Once a string has had an escape, the usual ones need no attention, so the hint passes over them.
 _IN_STRING = MarkPattern(r'["\x00-\x1f]|\\.', r'["\x00-\x1f]|\\(?![a-z/])')
-_STRUCTURE = r"[^ \t\r\n0-9,:.+\-Eaeflnrstu]"  # or what cannot be JSON at all
-_OUTSIDE_STRINGS = MarkPattern(_STRUCTURE, _STRUCTURE)
+_ESCAPE = re.compile(r"""\\(["'\\/bfnrt]|u....)""")  # or \', which may be meant as one
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_STRUCTURE = r"[^ \t\r\n0-9,:.+\-EaeflnrstuTFN]"  # or what cannot be JSON at all
+_OUTSIDE_STRINGS = MarkPattern(
+    rf"{_STRUCTURE}|True|False|None|,(?P<ahead>\s*[}}\]])", rf'{_STRUCTURE}|[TFN]|,(?!\s*["\d])'
+)
 _VALUE_START = pattern(r'(?P<open>["{\[])|[-+.\w]+(?P<ahead>[^-+.\w])')
 _COLON, _BRACE = pattern(":"), pattern(r"\{")
-_AFTER_MEMBER = pattern("[,}]")
+_AFTER_MEMBER = pattern(r"(?:,\s*)?(?P<last>\})|,(?P<ahead>\s*[^\s}])")
 _ANOTHER_MEMBER = pattern(r'\s*,\s*"[^"]*"\s*:')
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
@@ -37,6 +46,11 @@ def read_members(scanner: Scanner, write: Write) -> Reading[str]:
         char = scanner.skip(found)
         if char in "}]" and not depth:
             return char
+        if char in _PYTHON_WORDS:
+            write(_PYTHON_WORDS[char])
+            continue
+        if char == ",":  # before a closing bracket
+            continue
         if char not in '{}[]"':
             break
         write(char)
@@ -77,7 +91,7 @@ def read_call_object(scanner: Scanner, call: PendingCall, name_key: str | None) 
                 call.write_object((yield from _read_value(scanner)))
         else:
             strays[key] = yield from _read_value(scanner)
-        if (yield from expect(scanner, _AFTER_MEMBER))[0] == "}":
+        if (yield from expect(scanner, _AFTER_MEMBER))["last"]:
             break
     for key, value in strays.items():
         has_slipped_out = key in call.parameters.declared and key not in _IDLE_KEYS
@@ -101,11 +115,24 @@ def copy_string(scanner: Scanner, write: Write) -> Reading[None]:
 
 
 def _read_string(scanner: Scanner, write: Write) -> Reading[None]:
-    while found := (yield from scanner.until(_IN_STRING, write)):
+    """Copies the rest of a string. Its backslashes stand for themselves if none begins an escape.
+
+    One that has both kinds, such as `C:\\new\\dir`, can be read in two ways, and is damaged.
+    """
+    marks, has_bare_backslash = _EVERY_ESCAPE, False
+    while found := (yield from scanner.until(marks, write)):
         text = scanner.skip(found)
-        write(json.dumps(text)[1:-1] if text < " " else text)
         if text == '"':
+            write(text)
             return
+        if marks is _EVERY_ESCAPE and _ESCAPE.fullmatch(text):
+            if has_bare_backslash:
+                break
+            marks = _IN_STRING
+        elif text < " " or marks is _EVERY_ESCAPE:
+            has_bare_backslash |= text[0] == "\\"
+            text = json.dumps(text, ensure_ascii=False)[1:-1]
+        write(text)
     raise Damaged
 
 

@@ -14,11 +14,13 @@ from tokenwire_router.text.reply.dialects.pending_call import (
 )
 from tokenwire_router.text.reply.dialects.scanner import (
     AT_END,
+    END,
     MarkPattern,
     Reading,
     Scanner,
     pattern,
 )
+from tokenwire_router.text.reply.dialects.schemas import ALL_TYPES, Parameters
 
 _RAW_QUOTE = '<|"|>'
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]+\}|[0-7]{3}|[^xuUN0-7])"
@@ -29,7 +31,9 @@ _STRING_ENDS = {_RAW_QUOTE: MarkPattern.of(_RAW_QUOTE)} | {
 _ESCAPED = dict(zip("abfnrtv\\'\"/0", "\a\b\f\n\r\t\v\\'\"/\0", strict=True)) | {"\n": ""}
 
 _QUOTES = rf"""{re.escape(_RAW_QUOTE)}|'''|\"\"\"|'(?P<ahead>[^']|'[^'])|"(?P<ahead>[^"]|"[^"])"""
-_VALUE = pattern(rf"{_QUOTES}|[\[({{]|[-+.\w]+(?P<ahead>[^-+.\w])")
+_AFTER_BARE = rf"""=:,(){{}}\[\]'"<\n{END}"""
+_VALUE = pattern(rf"{_QUOTES}|[\[({{]|[^{_AFTER_BARE}]+(?P<ahead>[{_AFTER_BARE}])")
+_WORDS_OF_TEXT = re.compile(r"[-+./@#~\w]+( +\w[-./@\w]*)*")  # and no expression
 _KEY = pattern(rf"""{_QUOTES}|(?P<bare>[^=:,(){{}}\[\]'"<]+)(?P<ahead>[=:])""")
 _ASSIGN, _COMMA = pattern("[=:]"), pattern(",")
 _CLOSERS = {"(": pattern(r"\)"), "[": pattern(r"\]"), "{": pattern(r"\}")}
@@ -44,7 +48,7 @@ def read_arguments(scanner: Scanner, call: PendingCall, bracket: str) -> Reading
         key = yield from _read_key(scanner)
         call.claim_key(key)
         call.write_key(key)
-        yield from _read_value(scanner, call, 0)
+        yield from _read_value(scanner, call, call.parameters.member(key), 0)
 
 
 def load_literal(text: str) -> Any:
@@ -52,7 +56,7 @@ def load_literal(text: str) -> Any:
     held = PendingCall({}, False, None)
 
     def read(scanner: Scanner) -> Reading[None]:
-        yield from _read_value(scanner, held, 0)
+        yield from _read_value(scanner, held, None, 0)
         yield from expect(scanner, AT_END)
 
     scanner = Scanner(read)
@@ -85,7 +89,10 @@ def _read_key(scanner: Scanner) -> Reading[str]:
     return key
 
 
-def _read_value(scanner: Scanner, call: PendingCall, depth: int) -> Reading[None]:
+def _read_value(
+    scanner: Scanner, call: PendingCall, schema: Parameters | None, depth: int
+) -> Reading[None]:
+    """Reads one value. A string may lack its quotes only where `schema` allows a string."""
     yield from scanner.take_space()
     found = yield from scanner.peek(_VALUE)
     if not found or depth > _MOST_DEPTH:
@@ -95,17 +102,30 @@ def _read_value(scanner: Scanner, call: PendingCall, depth: int) -> Reading[None
         yield from _read_string(scanner, call, quote=start)
     elif start in _CLOSERS:
         call.write("{" if start == "{" else "[")
-        is_first = True
-        while (yield from _has_item(scanner, start, is_first)):
-            if not is_first:
+        count = 0
+        while (yield from _has_item(scanner, start, is_first=not count)):
+            if count:
                 call.write(", ")
             if start == "{":
-                call.write(dump_json((yield from _read_key(scanner))) + ": ")
-            yield from _read_value(scanner, call, depth + 1)
-            is_first = False
+                key = yield from _read_key(scanner)
+                call.write(dump_json(key) + ": ")
+                inner = schema and schema.member(key)
+            else:
+                inner = schema and schema.item(count)
+            yield from _read_value(scanner, call, inner, depth + 1)
+            count += 1
         call.write("}" if start == "{" else "]")
     else:
-        call.write(dump_json(load_json(_WORDS.get(start, start))))
+        call.write(_bare_value(start.strip(), schema))
+
+
+def _bare_value(text: str, schema: Parameters | None) -> str:
+    with suppress(Damaged):
+        return dump_json(load_json(_WORDS.get(text, text)))
+    may_be_string = schema and "string" in (schema.whole.types or ALL_TYPES)
+    if not (may_be_string and _WORDS_OF_TEXT.fullmatch(text)):
+        raise Damaged
+    return dump_json(text)
 
 
 def _read_string(scanner: Scanner, call: PendingCall, quote: str) -> Reading[None]:

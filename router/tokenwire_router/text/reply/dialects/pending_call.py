@@ -1,8 +1,9 @@
 """One tool call while it is being read."""
 
 import json
+import re
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -12,6 +13,9 @@ from tokenwire_router.text.reply.sections import SectionBuilder
 
 _JSON = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
 _UNKNOWN_TOOL = Parameters({})
+_WRAPPERS = ("arguments", "args", "kwargs", "parameters", "params", "input")
+_FIRST_KEY = re.compile(r'"([^"]*)"')
+_FIRST_KEY_CHARS = 64
 
 
 class Damaged(Exception):
@@ -61,6 +65,8 @@ class PendingCall:
         self._tools = tools
         self._must_be_offered = must_be_offered
         self._stream = stream
+        self._is_held = bool(stream)  # nothing is sent until the first key proves to be no wrapper
+        self._start = ""
 
     @property
     def is_offered(self) -> bool:
@@ -76,8 +82,15 @@ class PendingCall:
         self.name = name
         self.parameters = self._tools.get(name, _UNKNOWN_TOOL)
         if self._stream:
-            self._stream.begin_call(name, "{" + "".join(self.pieces))
-            self.write = partial(self._write_and_send, self._stream)
+            self._stream.begin_call(name, "{")
+            so_far, self.pieces = "".join(self.pieces), []
+            self.write = self._write_and_send
+            if so_far:
+                self.write(so_far)
+
+    def is_wrapper(self, key: str) -> bool:
+        """Whether `key` is none of the tool's, and one under which models put all the arguments."""
+        return key in _WRAPPERS and self.is_offered and not self.parameters.describe(key)
 
     def write_key(self, key: str) -> None:
         self.write(f"{', ' if self.pieces else ''}{dump_json(key)}: ")
@@ -104,11 +117,32 @@ class PendingCall:
         """The arguments as one JSON object. Raises `Damaged` if they are not valid."""
         if not self.name:
             raise Damaged
-        arguments = load_json("{" + "".join(self.pieces) + "}")
+        arguments = self._unwrapped(load_json("{" + "".join(self.pieces) + "}"))
         if not self.parameters.accepts(arguments):
             raise Damaged
-        return dump_json(arguments)
+        text = dump_json(arguments)
+        if self._stream and self._is_held and arguments:
+            self._stream.events.append(text[1:-1])
+        return text
 
-    def _write_and_send(self, stream: SectionBuilder, text: str) -> None:
+    def _unwrapped(self, arguments: dict[str, Any]) -> Any:
+        if len(arguments) == 1 and self.is_wrapper(*arguments):
+            (inner,) = arguments.values()
+            with suppress(Damaged):
+                inner = load_json(inner) if isinstance(inner, str) else inner
+            if isinstance(inner, dict) and (not inner or inner.keys() & self.parameters.declared):
+                return inner
+        return arguments
+
+    def _write_and_send(self, text: str) -> None:
+        assert self._stream
         self.pieces.append(text)
-        stream.events.append(text)
+        if not self._is_held:
+            self._stream.events.append(text)
+            return
+        self._start = (self._start + text).lstrip()[:_FIRST_KEY_CHARS]
+        key = _FIRST_KEY.match(self._start)
+        is_plain = not self.is_wrapper(key[1]) if key else len(self._start) == _FIRST_KEY_CHARS
+        if is_plain:
+            self._is_held = False
+            self._stream.events.append("".join(self.pieces))

@@ -8,11 +8,29 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Literal
 
-from tokenwire_router.text.reply.dialects import json_arguments, literal_arguments, tag_arguments
+from tokenwire_router.text.reply.dialects import (
+    element_arguments,
+    json_arguments,
+    literal_arguments,
+    tag_arguments,
+)
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
-from tokenwire_router.text.reply.dialects.scanner import AT_END, MarkPattern, Reading, Scanner
+from tokenwire_router.text.reply.dialects.scanner import (
+    AT_END,
+    MarkPattern,
+    Reading,
+    Scanner,
+    as_listed,
+)
 from tokenwire_router.text.reply.dialects.schemas import Parameters
-from tokenwire_router.text.reply.dialects.syntax import Literals, Objects, Syntax, Tags, TurnMarks
+from tokenwire_router.text.reply.dialects.syntax import (
+    Elements,
+    Literals,
+    Objects,
+    Syntax,
+    Tags,
+    TurnMarks,
+)
 from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
 
 # Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
@@ -41,6 +59,8 @@ class DialectReader:
         self._tools = tools
         self._turn_marks = turn_marks
         self._layout = turn_marks.layout if turn_marks else ()
+        self._awaits_prefix = bool(turn_marks and turn_marks.prefix)
+        self._suffix = turn_marks.suffix.split()[:1] if turn_marks else []  # its first word
         self._reasoning = reasoning
         self._answer_is_json = answer_is_json
         self._streams_calls = streams_calls
@@ -55,6 +75,8 @@ class DialectReader:
         space = yield from scanner.take_space()
         if (marks := self._turn_marks) and self._reasoning != "off":
             is_open = self._reasoning != "possible"
+            if marks.may_skip_opener and (yield from scanner.peek(marks.closing.pattern)):
+                is_open = True
             if (yield from scanner.take(marks.opening)) or is_open:
                 if self._reasoning == "begun":
                     self._sections.write(REASONING, space)
@@ -62,16 +84,24 @@ class DialectReader:
                     self._sections.mark()
                 self._reasoning = "possible" if self._layout else "off"
                 return (yield from self._read_thought(scanner, marks))
+        if marks and self._awaits_prefix and (yield from scanner.take(marks.before_answer)):
+            self._awaits_prefix = False
+            return True
         self._write(space)
 
         found = yield from scanner.peek(_marks_of(*self._syntaxes, *self._layout).pattern)
         while not self._sections.is_closed:
-            if found and found[0] in self._layout:
+            mark = as_listed(found) if found else ""
+            if found and mark in self._layout:
                 scanner.skip(found)
                 return True
-            if found:
-                yield from self._read_block(scanner, self._syntaxes[found[0]])
-            marks_ahead = (*self._clues_anywhere(), *self._layout)
+            if mark in self._syntaxes:
+                yield from self._read_block(scanner, self._syntaxes[mark])
+            elif found and marks:  # the suffix, if nothing follows it
+                if (yield from scanner.take(marks.after_answer)):
+                    return True
+                self._write(scanner.skip(found))
+            marks_ahead = (*self._clues_anywhere(), *self._layout, *self._suffix)
             if self._answer_is_json:
                 yield from self._copy_json(scanner, marks_ahead)
             if not (found := (yield from scanner.until(_marks_of(*marks_ahead), self._write))):
@@ -103,7 +133,7 @@ class DialectReader:
             scanner.keep()
             try:
                 while found:
-                    syntax = self._syntaxes[found[0]]
+                    syntax = self._syntaxes[as_listed(found)]
                     yield from self._read_calls(scanner, syntax, lambda *call: drafts.append(call))
                     yield from scanner.take_space()
                     found = yield from scanner.peek(clues.pattern)
@@ -198,7 +228,9 @@ def _read_call(
     notation = syntax.notation
     if name:
         call.begin(name)
-    if isinstance(notation, Tags):
+    if isinstance(notation, Elements):
+        yield from element_arguments.read_arguments(scanner, call, notation)
+    elif isinstance(notation, Tags):
         yield from tag_arguments.read_arguments(scanner, call, syntax, notation)
     elif isinstance(notation, Literals):
         yield from literal_arguments.read_arguments(scanner, call, syntax.before_arguments[-1])

@@ -24,6 +24,9 @@ Match = regex.Match[str]
 END = "\ud800"  # stands, for patterns, where the model chose to stop; no decoded text holds it
 _WINDOW = 1024
 _BEHIND = 32  # kept for a model's own patterns, which may look back
+# Models slip after a word inside a mark, as in `<|channel|>commentary?<|message|>`.
+_STRAY = r"[?!.,:;*]{0,3}"
+_WORD_IN_MARK = re.compile(rf"(?<=>)(\w+){_STRAY}(?=[< ])")
 _NOT_SPACE = re.compile(r"\S")
 ALWAYS = re.compile("").search
 _NEVER = re.compile("(?!)").search
@@ -53,7 +56,17 @@ class MarkPattern:
 
 
 def any_of(*literals: str) -> str:
-    return f"(?:{'|'.join(map(re.escape, filter(None, literals))) or '(?!)'})"
+    return f"(?:{'|'.join(map(_spelling, filter(None, literals))) or '(?!)'})"
+
+
+def _spelling(literal: str) -> str:
+    parts = enumerate(_WORD_IN_MARK.split(literal))
+    return "".join(re.escape(part) + _STRAY * (index % 2) for index, part in parts)
+
+
+def as_listed(found: Match) -> str:
+    """The literal that `any_of` matched, without the stray punctuation that it allows."""
+    return _WORD_IN_MARK.sub(r"\1", found[0])
 
 
 def discard(text: str) -> None:

@@ -34,16 +34,40 @@ class Parameter(NamedTuple):
 
 
 class Parameters:
-    """The parameters of one tool."""
+    """The parameters of one tool, or the members of a value inside them."""
 
-    def __init__(self, schema: Any) -> None:
-        self._root = schema
+    def __init__(self, root: Any, schemas: list[Any] | None = None) -> None:
+        """`schemas` are those of the value, which refer to `root`."""
+        self._root = root
+        self._schemas = [root] if schemas is None else schemas
+
+    @cached_property
+    def whole(self) -> Parameter:
+        """What the schemas say of the value itself."""
+        return self.describe_schemas(self._schemas)
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The names that every one of the schemas with properties requires."""
+        parts = (part for part in self._parts(self._schemas) if "properties" in part)
+        lists = [_as_list(part.get("required")) for part in parts]
+        return [name for name in self.declared if all(name in names for names in lists)]
+
+    def member(self, name: str) -> "Parameters":
+        return Parameters(self._root, self.declared.get(name) or list(self._of_undeclared()))
+
+    def item(self, index: int) -> "Parameters":
+        schemas = []
+        for part in self._parts(self._schemas):
+            first = _as_list(part.get("prefixItems"))
+            schemas += first[index : index + 1] or _as_list(part.get("items"))
+        return Parameters(self._root, schemas)
 
     @cached_property
     def declared(self) -> dict[str, list[Any]]:
         """Each name's schemas. There are several where the arguments are a union."""
         declared: dict[str, list[Any]] = {}
-        for part in self._parts([self._root]):
+        for part in self._parts(self._schemas):
             properties = part.get("properties")
             for name, schema in properties.items() if isinstance(properties, dict) else ():
                 declared.setdefault(name, []).append(schema)
@@ -73,7 +97,7 @@ class Parameters:
         return Parameter(frozenset(named if named - {"null"} else named | implied), tuple(choices))
 
     def _of_undeclared(self) -> Iterator[Json]:
-        for part in self._parts([self._root]):
+        for part in self._parts(self._schemas):
             by_pattern = part.get("patternProperties")
             others = list(by_pattern.values()) if isinstance(by_pattern, dict) else []
             yield from (

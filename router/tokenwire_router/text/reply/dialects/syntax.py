@@ -15,20 +15,28 @@ NAME_PATTERN = r"""(?P<name>[^\s<>"'(){}\[\],;]{1,300})"""
 _PLACEHOLDERS = {
     "NAME": NAME_PATTERN,
     "INDEX": r"\d+",
+    "TEN": r"[^\s<>]*",
     "KEY": r"(?P<key>[^<>]+?)",
     "IS_STRING": r"(?P<is_string>true|false)",
+    "JSON_TYPE": r"(?P<json_type>\w+)",
 }
-_PARTS = re.compile(rf"({'|'.join(_PLACEHOLDERS)}|\s+|(?<=>)(?=<))")
+# A key's own pattern takes the whitespace around it.
+_BESIDE_A_MARK = r"(?<=>)(?=\S)(?!KEY)|(?<=\S)(?<!KEY)(?=<)"
+_PARTS = re.compile(rf"({_BESIDE_A_MARK}|{'|'.join(_PLACEHOLDERS)}|\s+)")
 _BEFORE_A_CALL = r"(?:\]\s*)?(?:[;,]\s*)?(?:\[\s*)?"
 
 
 def _loosely(literal: str) -> str:
-    """The pattern of a literal, which takes any whitespace where the literal has a gap."""
+    """The pattern of a literal, which takes any whitespace at its gaps and beside its marks."""
     parts = _PARTS.split(literal.strip())
     return "".join(
         _PLACEHOLDERS.get(part, r"\s*") if index % 2 else re.escape(part)
         for index, part in enumerate(parts)
     )
+
+
+def _loosely_spaced(text: str) -> str:
+    return r"\s*".join(map(re.escape, text.split()))
 
 
 def _first_literal(literal: str) -> str:
@@ -89,6 +97,35 @@ class Tags:
         return pattern(f"(?:null|None){self.value_end}")
 
 
+@dataclass(frozen=True)
+class Elements(Tags):
+    """Each argument is an element named after its key, and objects and lists nest as in XML.
+
+    A null member is left out.
+    """
+
+    @cached_property
+    def prefix(self) -> str:
+        """The mark that stands before every tag."""
+        return self.key_mark.removesuffix("<")
+
+    @cached_property
+    def child(self) -> Pattern:
+        return pattern(rf"\s*{re.escape(self.prefix)}<(?!/)(?P<key>[^<>]+)>")
+
+    @cached_property
+    def end(self) -> Pattern:
+        return pattern(rf"{re.escape(self.prefix)}</(?P<key>[^<>]+)>")
+
+    @cached_property
+    def null(self) -> Pattern:
+        return pattern(f"(?:null|None){re.escape(self.prefix)}")
+
+    @cached_property
+    def any_tag(self) -> MarkPattern:
+        return MarkPattern.of(self.prefix)
+
+
 @dataclass(frozen=True, eq=False)
 class Syntax:
     """One way to write calls: `opener`, each `call` with `separator` between, and `closer`."""
@@ -111,7 +148,7 @@ class Syntax:
 
     @cached_property
     def closing_mark(self) -> str:
-        return self.closer.lstrip("] \n")
+        return self.closer.lstrip(" \n" if isinstance(self.notation, Tags) else "] \n")
 
     @cached_property
     def clue(self) -> str:
@@ -150,14 +187,14 @@ class Syntax:
 
     @cached_property
     def opening(self) -> Pattern:
-        return pattern(re.escape(self.opening_mark))
+        return pattern(any_of(self.opening_mark) if self.opening_mark else "")
 
     @cached_property
     def head(self) -> Pattern:
         """The pattern from the opener, or from the last call, up to the arguments."""
         head = self.head_pattern or _loosely(self.before_arguments)
         if isinstance(self.notation, Objects):
-            head = rf"(?:{NAME_PATTERN}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]\s*)?)?\{{"
+            head = rf"(?:{NAME_PATTERN}(?:\s*\[CALL_ID\]\s*\w+)?(?:\s*\[ARGS\]\s*)?)?\{{"
         elif isinstance(self.notation, JsonArguments):
             head += r"\s*\{"
         elif isinstance(self.notation, Tags):
@@ -185,8 +222,10 @@ class Syntax:
         """The marks that matter inside a value between tags."""
         tags = self.notation
         assert isinstance(tags, Tags)
+        after_name = re.findall("<[^<>]+>", self.before_arguments.partition("NAME")[2])
         another_call = (
-            rf"{re.escape(self.call_mark)}[^<>]+>?(?P<ahead>\s*{re.escape(tags.key_mark)})"
+            rf"{re.escape(self.call_mark)}[^<>]+{any_of('>', *after_name)}?"
+            rf"(?P<ahead>\s*{re.escape(tags.key_mark)})"
         )
         source = f"(?P<end>{tags.value_end})|{tags.key.pattern}|{another_call}"
         firsts = any_of(tags.closer.strip()[0], tags.key_mark[0], self.call_mark[0])
@@ -211,22 +250,37 @@ class Syntax:
 class TurnMarks:
     """What sets a model's reasoning apart from its answer."""
 
-    opener: str
+    opener: str  # empty if the model does not reason
     closer: str
     after_closer: str = ""
     answer_opener: str = ""
     answer_closer: str = ""
     other_layout: tuple[str, ...] = ()
+    end_of_turn: str = ""  # follows the answer and the calls, before the end token
+    may_skip_opener: bool = False  # a reply without reasoning may begin with the closer alone
+
+    # Layout that has no token, and so is a mark only at the answer's very start or end.
+    prefix: str = ""
+    suffix: str = ""
 
     @cached_property
     def layout(self) -> tuple[str, ...]:
         """Marks that no client gets. A new message of the model's may begin after each."""
-        marks = (self.after_closer, self.answer_opener, self.answer_closer, *self.other_layout)
-        return tuple(filter(None, marks))
+        marks = (self.after_closer, self.answer_opener, self.answer_closer, self.end_of_turn)
+        return tuple(filter(None, (*marks, *self.other_layout)))
 
     @cached_property
     def opening(self) -> Pattern:
-        return pattern(re.escape(self.opener.strip()))
+        return pattern(any_of(self.opener.strip()))
+
+    @cached_property
+    def before_answer(self) -> Pattern:
+        """What may stand between the reasoning, if there is any, and the answer."""
+        return pattern(_loosely_spaced(self.prefix) + "(?P<ahead>\\W)" * self.prefix[-1:].isalnum())
+
+    @cached_property
+    def after_answer(self) -> Pattern:
+        return pattern(rf"{_loosely_spaced(self.suffix)}\s*(?P<ahead>{END})")
 
     @cached_property
     def closing(self) -> MarkPattern:
@@ -242,7 +296,7 @@ class Dialect:
     also_reads: tuple[Syntax, ...] = ()
     turn_marks: TurnMarks | None = None  # if they are not among the usual think tags
     before_reasoning: str = ""
-    call_ids: Literal["any", "nine characters", "name and index"] = "any"
+    call_ids: Literal["any", "nine characters", "ten characters", "name and index"] = "any"
     efforts: tuple[str, ...] = ()  # the levels that the model knows, if its template takes any
 
     # Names the dialect when a template whose source holds one renders no call.

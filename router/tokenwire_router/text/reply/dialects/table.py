@@ -1,10 +1,12 @@
 """The table of dialects, a row for each. docs/families.md says how to add one."""
 
+import re
 from dataclasses import replace
 
 from tokenwire_router.text.reply.dialects.syntax import (
     NAME_PATTERN,
     Dialect,
+    Elements,
     JsonArguments,
     Literals,
     Objects,
@@ -16,6 +18,7 @@ from tokenwire_router.text.reply.dialects.syntax import (
 THINK_TAGS = (TurnMarks("<think>", "</think>"), TurnMarks("[THINK]", "[/THINK]"))
 
 _OBJECT = '{"name": "NAME", "arguments": ARGUMENTS}'
+_M3 = "]<]minimax[>["
 _PYTHON = Literals(assign="=", comma=", ", colon=": ")
 
 _LLAMA = Syntax(
@@ -64,7 +67,7 @@ _HARMONY = Syntax(
     "<|call|>",
     separator=None,
     head_pattern=rf"(?:functions\.)?{NAME_PATTERN}"
-    r"(?:\s*<\|channel\|>\w+)?\s*(?:<\|constrain\|>\s*)?(?:json|code)?\s*<\|message\|>",
+    r"(?:\s*<\|channel\|>\w+[?!.,:;*]*)?\s*(?:<\|constrain\|>\s*)?(?:json|code)?\s*<\|message\|>",
 )
 
 
@@ -84,11 +87,10 @@ _ROWS = (
     Dialect(
         "seed",
         _SEED,
-        (_without_opener(_SEED, "<function="),),
-        TurnMarks("<seed:think>", "</seed:think>"),
+        turn_marks=TurnMarks("<seed:think>", "</seed:think>"),
         clues=("<seed:tool_call>",),
     ),
-    Dialect("qwen-xml", _QWEN, (_without_opener(_QWEN, "<function="),), clues=("<parameter=",)),
+    Dialect("qwen-xml", _QWEN, clues=("<parameter=",)),
     Dialect(
         "glm-4.5",
         Syntax(
@@ -181,6 +183,8 @@ _ROWS = (
             "<|tool_call_begin|>functions.NAME:INDEX"
             "<|tool_call_argument_begin|>ARGUMENTS<|tool_call_end|>",
             "<|tool_calls_section_end|>",
+            head_pattern=rf"<\|tool_call_begin\|>\s*(?:functions\.)?{NAME_PATTERN}:\d+"
+            r"\s*<\|tool_call_argument_begin\|>",
         ),
         call_ids="name and index",
     ),
@@ -251,6 +255,75 @@ _ROWS = (
         ),
         turn_marks=TurnMarks("<|inner_prefix|>", "<|inner_suffix|>"),
     ),
+    Dialect(
+        "kimi-k3",
+        Syntax(
+            Tags('<|open|>argument key="KEY" type="JSON_TYPE"<|sep|>VALUE<|close|>argument<|sep|>'),
+            "<|open|>tools<|sep|>",
+            '<|open|>call tool="NAME" index="INDEX"<|sep|>ARGUMENTS<|close|>call<|sep|>',
+            "<|close|>tools<|sep|>",
+        ),
+        turn_marks=TurnMarks(
+            "<|open|>think<|sep|>",
+            "<|close|>think<|sep|>",
+            answer_opener="<|open|>response<|sep|>",
+            answer_closer="<|close|>response<|sep|>",
+            end_of_turn="<|close|>message<|sep|>",
+        ),
+    ),
+    Dialect(
+        "minimax-m3",
+        Syntax(
+            Elements(f"{_M3}<KEY>VALUE{_M3}</KEY>"),
+            f"{_M3}<tool_call>\n",
+            f'{_M3}<invoke name="NAME">ARGUMENTS{_M3}</invoke>',
+            f"\n{_M3}</tool_call>",
+            separator="\n",
+        ),
+        turn_marks=TurnMarks("<mm:think>", "</mm:think>", may_skip_opener=True),
+    ),
+    Dialect(
+        "hy3",
+        Syntax(
+            Tags(
+                "<arg_key:opensource>KEY</arg_key:opensource>\n"
+                "<arg_value:opensource>VALUE</arg_value:opensource>\n"
+            ),
+            "<tool_calls:opensource>\n",
+            "<tool_call:opensource>NAME<tool_sep:opensource>\nARGUMENTS</tool_call:opensource>",
+            "\n</tool_calls:opensource>",
+            separator="\n",
+        ),
+        turn_marks=TurnMarks("<think:opensource>", "</think:opensource>"),
+    ),
+    Dialect(
+        "solar",
+        Syntax(
+            JsonArguments(),
+            "<|tool_calls|>",
+            "<|tool_call:begin|>TEN<|tool_call:name|>NAME"
+            "<|tool_call:args|>ARGUMENTS<|tool_call:end|>",
+            "<|calls|>",
+        ),
+        turn_marks=TurnMarks(
+            "<|think|>",
+            "<|end|>",
+            after_closer="<|begin|>assistant",
+            answer_opener="<|content|>",
+            answer_closer="<|end|>",
+        ),
+        call_ids="ten characters",
+    ),
 )
 
-DIALECTS = {row.name: row for row in _ROWS}
+
+def _with_unwrapped_calls(row: Dialect) -> Dialect:
+    """Has a row read calls that lack their opener too, if each begins with a mark of its own."""
+    start = row.syntax.call_mark
+    if "<" not in start or start == row.syntax.opening_mark:
+        return row
+    mark = re.sub(r"(?<=>)[\w.]+$", "", start)  # without a word such as Kimi's "functions."
+    return replace(row, also_reads=(*row.also_reads, _without_opener(row.syntax, mark)))
+
+
+DIALECTS = {row.name: _with_unwrapped_calls(row) for row in _ROWS}

@@ -34,11 +34,11 @@ def read_arguments(
         opener = yield from scanner.take(tags.key)
         if not opener:
             return
-        key = opener["key"]
+        key = opener["key"].strip()
         call.claim_key(key)
         if tags.opener.endswith("\n"):
             yield from scanner.take(_LINE_BREAK)
-        parameter = _as_flagged(call.parameters.describe(key), opener.groupdict().get("is_string"))
+        parameter = _as_flagged(call.parameters.describe(key), opener.groupdict())
         types = parameter.types
         if types == {"string"} or (
             types == {"string", "null"} and not (yield from scanner.peek(tags.null))
@@ -52,7 +52,7 @@ def read_arguments(
         yield from _read_value(scanner, call, syntax, pieces.append)
         text = "".join(pieces)
         if text.strip() or "string" in (types or ALL_TYPES):
-            value = _typed(text, parameter)
+            value = as_typed(text, parameter)
             if (
                 value is text
                 and "string" not in (types or ALL_TYPES)
@@ -99,15 +99,18 @@ def _read_value(scanner: Scanner, call: PendingCall, syntax: Syntax, write: Writ
     raise Damaged
 
 
-def _as_flagged(parameter: Parameter | None, is_string: str | None) -> Parameter:
+def _as_flagged(parameter: Parameter | None, flags: dict[str, Any]) -> Parameter:
     """Narrows a parameter's types, for models that say whether each value is a string."""
+    is_string = flags.get("is_string")
+    if json_type := flags.get("json_type"):
+        is_string = "true" if json_type == "string" else "false"
     if is_string is None:
         return parameter or _STRING
     types = (parameter and parameter.types) or ALL_TYPES
     return Parameter((types & {"string"} if is_string == "true" else types - {"string"}) or types)
 
 
-def _typed(text: str, parameter: Parameter) -> Any:
+def as_typed(text: str, parameter: Parameter) -> Any:
     """Converts text to a type of `parameter`. If none fits, it stays, for the tool to refuse."""
     types, word = parameter.types or ALL_TYPES, text.strip()
     if text in parameter.choices:
