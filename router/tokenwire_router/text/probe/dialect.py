@@ -15,6 +15,7 @@ from tokenwire_router.text.probe.samples import (
     calling,
     user,
 )
+from tokenwire_router.text.probe.switches import SwitchProbe
 from tokenwire_router.text.prompt.reshape import with_call_ids, with_text_arguments
 from tokenwire_router.text.reply.dialects.response_template import ResponseTemplate
 from tokenwire_router.text.reply.dialects.syntax import (
@@ -41,6 +42,7 @@ class DialectProbe:
         self.render = render
         self.source = source
         self.added_tokens = added_tokens
+        self.switches = SwitchProbe(render, source)
         self._written: Callable[[str, bool], str] = cache(self._write_call)
         self.start_of_turn = self._after_question([user("Q")], add_generation_prompt=True)
         self._ending = (

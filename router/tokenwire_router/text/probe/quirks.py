@@ -8,7 +8,6 @@ from tokenwire_router.text.probe.dialect import DialectProbe
 from tokenwire_router.text.probe.samples import (
     TOOL,
     TOOLS,
-    Render,
     answer,
     calling,
     message,
@@ -19,8 +18,6 @@ from tokenwire_router.text.prompt import reshape
 from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.text.prompt.quirks import TemplateQuirks
 from tokenwire_router.text.prompt.reshape import Remedy
-from tokenwire_router.text.prompt.thinking import EFFORTS, NO_THINK, Switch, ThinkingControls
-from tokenwire_router.text.reply.dialects.syntax import Dialect
 from tokenwire_router.text.reply.marks import ReplyMarks
 from tokenwire_router.text.reply.spec import ReplySpec
 
@@ -48,11 +45,6 @@ _REMARK = [_ASK, calling("1") | _THOUGHT | {"content": "Well."}, result("1")]
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "tool_plan", "part")
 # In quotes, it would only be a part that the template has printed as it stands.
 _SHOWN_THOUGHT = re.compile(r"""probe-T(?!['"])""")
-_SWITCHES = (
-    Switch("enable_thinking", False, True),
-    Switch("thinking", False, True),
-    Switch("thinking_budget", 0, -1),
-)
 _JINJA_CODE = re.compile(r"\{[%{].*?[%}]\}", re.DOTALL)
 
 
@@ -66,7 +58,7 @@ def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
         knows_developer=bool(re.search(r"""["']developer["']""", code)),
         call_ids=dialect.call_ids if dialect else "any",
         needs_text_arguments=bool(dialect and probe.needs_text_arguments(dialect)),
-        thinking=_find_thinking_controls(probe.render, probe.source, dialect),
+        thinking=probe.switches.find_controls(marks.turn_marks, dialect),
     )
     written = [probe.source]  # all that the template is seen to write
 
@@ -100,22 +92,6 @@ def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
         ),
     )
     return _with_control_tokens(quirks, probe, marks, "\0".join(written))
-
-
-def _find_thinking_controls(
-    render: Render, source: str, dialect: Dialect | None
-) -> ThinkingControls:
-    def prompt(**variables: object) -> str | None:
-        return render([_ASK], (), variables)
-
-    working = (s for s in _SWITCHES if prompt(**{s.name: s.off}) != prompt(**{s.name: s.on}))
-    switch = next(working, None)
-    efforts = (dialect and dialect.efforts) or tuple(
-        level
-        for level in EFFORTS
-        if prompt(reasoning_effort=level, enable_thinking=level != "none") is not None
-    )
-    return ThinkingControls(switch, not switch and NO_THINK in source, efforts)
 
 
 def _with_control_tokens(

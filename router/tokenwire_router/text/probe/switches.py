@@ -23,7 +23,7 @@ _NEGATED = re.compile("(^|_)(no|disable|skip)", re.IGNORECASE)
 
 _CODE = re.compile(r"\{[%{].*?[%}]\}", re.DOTALL)
 _STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_VARIABLE = re.compile(r"(?<![\w.|])[A-Za-z_]\w*+(?![(.\[])")
+_VARIABLE = re.compile(r"(?<![\w.|])[A-Za-z_]\w*(?![\w(.\[])")
 _COMPARED = re.compile(r"""(?:[=!]=|\bin)\s*[\[(]?((?:\s*['"][\w-]+['"],?)+)""")
 _GIVEN = {"add_generation_prompt", *PreTrainedTokenizerFast.SPECIAL_TOKENS_ATTRIBUTES}
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
