@@ -38,6 +38,18 @@ def test_a_hung_engine_is_unhealthy_and_a_dead_one_ends_the_worker(cluster):
     assert worker.process.wait(60) == 1
 
 
+def test_without_the_plugin_a_worker_does_not_claim_to_resume_grammars(cluster, monkeypatch):
+    monkeypatch.setenv("VLLM_PLUGINS", "")
+    worker = start_worker(cluster, spark_checkpoint() / "LLM")
+    with Client(worker.address) as client:
+        [result] = client.run(request([1], grammar={"lark": "start: /a+/"}, resumed_ids=[1]))
+
+    assert pb.FEATURE_GRAMMAR in client.model.features
+    assert pb.FEATURE_RESUMED_GRAMMAR not in client.model.features
+    assert "cannot resume" in result.finish.error.message
+    assert "has not loaded the plugin" in worker.log
+
+
 def test_what_vllm_cannot_take_is_refused_by_name(client, story):
     (stops,) = client.run(request(story, min_tokens=1, stop_token_ids=range(100, 228)))
     assert stops.finish.error.code == pb.ERROR_CODE_INVALID_REQUEST

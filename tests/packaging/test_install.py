@@ -55,6 +55,18 @@ def test_every_command_knows_its_version(programs):
         assert run(programs / name, "--version").split()[-1] == VERSION
 
 
+def test_vllm_would_find_the_plugin(programs):
+    code = (
+        "from importlib import metadata, util\n"
+        "[plugin] = metadata.entry_points(group='vllm.general_plugins')\n"
+        "print(plugin.name, util.find_spec(plugin.module).name)"
+    )
+    assert run(programs / "python", "-c", code).split() == [
+        "tokenwire",
+        "tokenwire_worker.vllm_plugin",
+    ]
+
+
 def test_a_missing_extra_is_named(programs):
     command = [programs / "tokenwire-worker", "--model", text_model_folder(), "--port", "0"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)

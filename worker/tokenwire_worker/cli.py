@@ -125,6 +125,7 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
     engine = load_engine(checkpoint, engine_settings)
 
     async def serve() -> int:
+        await engine.start()
         return await WorkerServer(engine, checkpoint.tokenizer_files, server_settings).serve()
 
     sys.exit(uvloop.run(serve()))

@@ -66,6 +66,9 @@ class Engine(Protocol):
     def model(self) -> pb.Model:
         """The checkpoint's description, with this engine's name, capacity and features."""
 
+    async def start(self) -> None:
+        """Runs the trials that its features depend on, before the worker listens."""
+
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
         """Takes a request that has passed `check_request`.
 

@@ -6,7 +6,7 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -30,6 +30,8 @@ class Script(msgspec.Struct, forbid_unknown_fields=True):
     step_s: Annotated[float, msgspec.Meta(ge=0)] = 0.02
     tokens_per_step: Annotated[int, msgspec.Meta(ge=1)] = 1
     capacity: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 16_384  # what routers are told
+    # More for it to declare. It never reads a grammar, so the sequences have to fit.
+    features: list[Literal["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]] = []
 
 
 def read_script(path: Path, model: pb.Model) -> Script:
@@ -76,10 +78,14 @@ class ReplayEngine:
         self.model = checkpoint.describe("replay", sizes, 0, [pb.FEATURE_CACHE_SALT])
         self._script = read_script(script_path, self.model)
         self.model.capacity = self._script.capacity
+        self.model.features.extend(map(pb.Feature.Value, self._script.features))
         self._prefilling: dict[int, _Playback] = {}  # in order of their first token
         self._decoding: dict[int, _Playback] = {}
         self._next_tick_at = math.inf
         self._changed = asyncio.Event()
+
+    async def start(self) -> None:
+        pass
 
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
         sequences = self._script.sequences

@@ -51,6 +51,9 @@ class TransformersEngine:
         self._early_finishes: list[Output] = []
         self._has_work = asyncio.Event()
 
+    async def start(self) -> None:
+        pass
+
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
         state = RequestState(key, request, self.model)
         if request.grammar.WhichOneof("kind"):

@@ -14,6 +14,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep, first_line
+from tokenwire_worker.engines.grammars import GrammarCompiler
 from tokenwire_worker.engines.rules import (
     NO_TOKEN_ALLOWED,
     allowed_ranges,
@@ -22,6 +23,7 @@ from tokenwire_worker.engines.rules import (
 )
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
 from tokenwire_worker.engines.vllm.translation import to_output, to_sampling_params
+from tokenwire_worker.engines.vllm.trial import resumes_grammars
 
 _LIVENESS_POLL_S = 1
 
@@ -55,6 +57,13 @@ class VllmEngine:
         capacity = config.scheduler_config.max_num_seqs * len(self._stat_loggers)
         features = find_features(self._llm)
         self.model = checkpoint.describe("vllm", find_sizes(config), capacity, features)
+        self._grammars = GrammarCompiler(checkpoint, self.model)
+
+    async def start(self) -> None:
+        model, num_ranks = self.model, len(self._stat_loggers)
+        needs_trial = model.kind == pb.MODEL_KIND_TEXT and pb.FEATURE_GRAMMAR in model.features
+        if needs_trial and await resumes_grammars(self._llm, model, num_ranks):
+            model.features.append(pb.FEATURE_RESUMED_GRAMMAR)
 
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
         self._readers[key] = asyncio.create_task(self._serve(key, request))
@@ -100,7 +109,7 @@ class VllmEngine:
             self._readers.pop(key, None)
 
     async def _read(self, key: int, request: pb.GenerateRequest) -> None:
-        if request.grammar.WhichOneof("kind"):
+        if has_grammar := request.grammar.WhichOneof("kind"):
             request.grammar.lark = await check_grammar(request.grammar)
         token_ids = prefill_ids(request)
         prompt = tokens_input(token_ids, cache_salt=hashed_cache_salt(request) or None)
@@ -109,6 +118,8 @@ class VllmEngine:
         is_first = True
         async with aclosing(self._llm.generate(prompt, params, str(key))) as results:
             async for result in results:
+                if has_grammar and result.outputs[0].finish_reason == "error":
+                    await self._grammars.compile(request)  # raises the cause, which vLLM withholds
                 output = to_output(key, request, result)
                 if ranges and not all(any(t in r for r in ranges) for t in output.token_ids):
                     raise RequestError(NO_TOKEN_ALLOWED)

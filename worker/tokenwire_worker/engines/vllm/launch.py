@@ -19,8 +19,11 @@ from tokenwire_worker.checkpoint import Checkpoint, ModelSizes
 from tokenwire_worker.engines.base import EngineSettings, first_line
 from tokenwire_worker.engines.vllm.arguments import parse_arguments
 
-_RANGE_PROCESSOR = f"{__package__}.ranges:RangeProcessor"
-_RANGE_PROCESSOR_V1 = f"{__package__}.ranges_v1:RangeProcessorV1"
+_PROCESSORS = (f"{__package__}.penalties:PenaltyProcessor", f"{__package__}.ranges:RangeProcessor")
+_PROCESSORS_V1 = (
+    f"{__package__}.processors_v1:PenaltyProcessorV1",
+    f"{__package__}.processors_v1:RangeProcessorV1",
+)
 
 
 def launch(
@@ -45,14 +48,14 @@ def launch(
 
 
 def configure(checkpoint: Checkpoint, arguments: AsyncEngineArgs) -> VllmConfig:
-    """Fetches the weights, and builds vLLM's config with the processor for allowed ranges."""
+    """Fetches the weights, and builds vLLM's config with our logits processors."""
     checkpoint.fetch_weights()
     with _explain_failure(checkpoint):
         # vLLM fits its batch limits to the GPU only if it is given a usage context.
         config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
-    if processor := _choose_range_processor(config):
+    if processors := _choose_processors(config):
         others = config.model_config.logits_processors or []
-        config.model_config.logits_processors = [*others, processor]
+        config.model_config.logits_processors = [*others, *processors]
     return config
 
 
@@ -66,7 +69,7 @@ def find_features(llm: AsyncLLMEngine) -> Iterator[pb.Feature.ValueType]:
     # llguidance takes any tokenizer but Mistral's older ones.
     if llm.tokenizer is not None and getattr(llm.tokenizer, "is_tekken", True):
         yield pb.FEATURE_GRAMMAR
-    if _choose_range_processor(llm.vllm_config):
+    if _choose_processors(llm.vllm_config):
         yield pb.FEATURE_ALLOWED_RANGES
 
 
@@ -82,16 +85,16 @@ def _explain_failure(checkpoint: Checkpoint) -> Iterator[None]:
         raise StartupError(f"vLLM cannot load {checkpoint.source}: {cause}") from error
 
 
-def _choose_range_processor(config: VllmConfig) -> str | None:
-    """Names the logits processor for allowed ranges, or None if this setup can use none."""
+def _choose_processors(config: VllmConfig) -> tuple[str, ...]:
+    """Names the logits processors for penalties and allowed ranges, if this setup can use any."""
     parallel = config.parallel_config
     # The processors expect one whole row of logits for each request.
     if config.speculative_config or parallel.enable_batch_sharded_sampling:
-        return None
+        return ()
     # Followers are started by `vllm serve --headless`, and all nodes have to sample alike.
     has_remote_engines = parallel.data_parallel_size_local < parallel.data_parallel_size
     if parallel.nnodes > 1 or (has_remote_engines and not parallel.local_engines_only):
-        return None
+        return ()
     if not getattr(config, "use_v2_model_runner", True):
-        return _RANGE_PROCESSOR_V1
-    return _RANGE_PROCESSOR if current_platform.is_cuda_alike() else None
+        return _PROCESSORS_V1
+    return _PROCESSORS if current_platform.is_cuda_alike() else ()

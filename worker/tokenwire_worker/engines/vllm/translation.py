@@ -12,7 +12,8 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.engines import rules
 from tokenwire_worker.engines.base import Output
-from tokenwire_worker.engines.vllm import ranges
+from tokenwire_worker.engines.vllm import penalties, ranges
+from tokenwire_worker.vllm_plugin import with_resumed_ids
 
 # On a GPU, more than 128 kill the engine, and vLLM may add its tokenizer's end token to ours.
 _MAX_STOP_IDS = 127
@@ -34,22 +35,31 @@ def to_sampling_params(request: pb.GenerateRequest, model: pb.Model) -> Sampling
         raise RequestError(
             f"vLLM takes at most {_MAX_STOP_IDS} stop_token_ids, the model's end tokens included."
         )
-    has_grammar = request.grammar.WhichOneof("kind")
-    allowed = [(allowed.start, allowed.stop) for allowed in rules.allowed_ranges(request)]
+    grammar = None
+    if request.grammar.WhichOneof("kind"):
+        lark = with_resumed_ids(request.grammar.lark, request.resumed_ids)
+        grammar = StructuredOutputsParams(grammar=lark)
+    settings = _to_sampling_settings(request.sampling, model)
+    extra_args: dict[str, Any] = {}
+    if allowed := rules.allowed_ranges(request):
+        extra_args[ranges.ARGUMENT] = [(each.start, each.stop) for each in allowed]
+    has_processors = pb.FEATURE_ALLOWED_RANGES in model.features  # ours come together
+    if request.resumed_ids and has_processors:
+        amounts = settings.pop("presence_penalty", 0.0), settings.pop("frequency_penalty", 0.0)
+        if any(amounts):
+            extra_args[penalties.ARGUMENT] = (*amounts, len(request.prompt_ids))
     return SamplingParams(
         max_tokens=request.max_tokens - len(request.resumed_ids),
         min_tokens=max(request.min_tokens - len(request.resumed_ids), 0),
         ignore_eos=True,  # the end tokens are those that Describe names, not vLLM's choice
         stop_token_ids=list(rules.stop_ids(request, model)),
         logprobs=request.logprobs if request.HasField("logprobs") else None,
-        structured_outputs=(
-            StructuredOutputsParams(grammar=request.grammar.lark) if has_grammar else None
-        ),
-        extra_args={ranges.ARGUMENT: allowed} if allowed else None,
+        structured_outputs=grammar,
+        extra_args=extra_args or None,
         output_kind=RequestOutputKind.DELTA,
         detokenize=False,
         skip_clone=True,
-        **_to_sampling_settings(request.sampling, model),
+        **settings,
     )
 
 
