@@ -1,7 +1,6 @@
 """What only an engine that samples can show. The model's generation config makes it greedy."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
@@ -16,13 +15,8 @@ from tests.support.clients import (
     call,
     chat_body,
     choices_of,
-    deltas_of,
-    engine_load,
-    open_request,
-    read_events,
     worker_stub,
 )
-from tests.support.processes import wait_until
 from tests.support.realtime import deltas, message, talking
 from tests.support.text import chain_of_references
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -100,10 +94,15 @@ def test_at_its_budget_the_model_goes_on_as_if_it_had_stopped_reasoning(real, st
     assert bound.usage["completion_tokens"] <= 12
 
 
-def test_under_a_grammar_the_budget_is_ignored(real):
-    fields = {"chat_template_kwargs": {"open_tag": True}, "max_tokens": 6} | formatted(SCHEMA)
-    bound = ask(real.router, CHAT, False, thinking_token_budget=1, **fields)
-    assert bound.usage["completion_tokens_details"]["reasoning_tokens"] > 1
+@pytest.mark.parametrize("budget", [pytest.param(0, marks=pytest.mark.slow), 3])
+def test_a_budget_holds_under_a_grammar(real, budget):
+    fields = {"chat_template_kwargs": {"open_tag": True}, "thinking_token_budget": budget}
+    forced = {"tool_choice": {"type": "function", "function": {"name": "get_time"}}}
+    structured = ask(real.router, CHAT, True, **fields | formatted({"enum": [1, 2]}))
+    calling = ask(real.router, CHAT, False, **fields | forced)
+    assert structured.content in ("1", "2") and calling.calls == [("get_time", {})]
+    for answer in structured, calling:
+        assert answer.usage["completion_tokens_details"]["reasoning_tokens"] == budget
 
 
 @pytest.mark.slow
@@ -207,32 +206,3 @@ def test_progress_is_reported_and_the_cache_is_counted(real):
     assert processed == sorted(set(processed)) and processed[-1] == usage["prompt_tokens"]
     assert len(reports) == {"transformers": 2, "vllm": 1}[ENGINE]
     assert usage["prompt_tokens_details"]["cached_tokens"] >= 256
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(ENGINE == "vllm", reason="This is the router's work, and vLLM restarts slowly")
-def test_constrained_output_starts_over_unless_the_client_has_some_of_it(real):
-    value = {"text": "one two three four five six seven eight nine ten"}
-    fields = {"reasoning_effort": "none"}
-    tools = [{"function": {"name": "f", "parameters": {"const": value}}}]
-    forced = fields | {"tools": tools, "tool_choice": {"function": {"name": "f"}}}
-    fields |= formatted({"const": value})
-
-    with ThreadPoolExecutor() as threads:
-        whole = threads.submit(ask, real.router, CHAT, False, **fields)
-        held = threads.submit(ask, real.router, CHAT, True, **forced)
-        wait_until(lambda: engine_load(real.worker) == 2)
-        body = chat_body(model="hermes", stream=True, **fields)
-        with open_request(real.router, CHAT, body) as connection:
-            arriving, events = read_events(connection.getresponse()), []
-            while len(deltas_of(events)) < 2:
-                events.append(next(arriving))
-            assert not (whole.done() or held.done())
-            real.worker.kill()
-            real.start_worker()
-            events += arriving
-
-        assert "Constrained output cannot go on" in events[-1]["error"]["message"]
-        wait_until(lambda: real.router.num_workers == 2, 280)
-        assert json.loads(whole.result().content) == value
-        assert held.result().calls == [("f", value)]

@@ -17,13 +17,16 @@ NEVER_S = 3600
 
 
 class Client(Listener):
-    def __init__(self):
+    def __init__(self, has_sent):
         self.received = []
+        self._has_sent = has_sent
 
     def on_tokens(self, token_ids, now):
         self.received += token_ids
 
     def start_over(self):
+        if self._has_sent:
+            return False
         self.received.clear()
         return True
 
@@ -31,7 +34,8 @@ class Client(Listener):
 class Worker:
     """Stands where a link's connection would. A request's tokens are 0, 1, 2 and so on."""
 
-    def __init__(self, fleet):
+    def __init__(self, fleet, resumes_grammars):
+        self.resumes_grammars = resumes_grammars
         self.is_alive = True
         self.requests = {}  # by handle, with the tokens given so far in `resumed_ids`
         self._fleet = fleet
@@ -47,6 +51,11 @@ class Worker:
     def flush(self):
         while not self._ended.done() and (commands := self._next_request()) is not None:
             self.requests |= {submit.handle: submit.request for submit in commands.submits}
+            self._fleet.num_misplaced += sum(
+                bool(submit.request.grammar.lark and submit.request.resumed_ids)
+                for submit in commands.submits
+                if not self.resumes_grammars
+            )
             for handle in commands.cancels:
                 self.requests.pop(handle, None)
 
@@ -103,23 +112,26 @@ class Worker:
 
 
 class Fleet(AsyncExitStack):
-    def __init__(self, dice, is_deadly=lambda request: False, reports_deaths=False):
+    def __init__(
+        self, dice, is_deadly=lambda request: False, reports_deaths=False, patience_s=NEVER_S
+    ):
         super().__init__()
         self.dice = dice
         self.is_deadly = is_deadly
         self.reports_deaths = reports_deaths
         self.num_killed_by_requests = 0
+        self.num_misplaced = 0  # grammars resumed at a worker that cannot do that
         self.workers = []
         self.requests = []
         self.model = pb.Model(name="simulated", capacity=dice.choice([3, 100]))
-        settings = SimpleNamespace(max_queue=1000, failover_timeout=NEVER_S)
+        settings = SimpleNamespace(max_queue=1000, failover_timeout=patience_s)
         self.pool = Pool(self.model, settings, lambda: None)
 
     @property
     def alive(self):
         return [worker for worker in self.workers if worker.is_alive]
 
-    async def add_workers(self, count):
+    async def add_workers(self, count, resumes_grammars=False):
         async def serve(link):
             self.pool.add(link)
             try:
@@ -127,16 +139,18 @@ class Fleet(AsyncExitStack):
             except CallFailed:
                 self.pool.remove(link)
 
+        model = pb.Model(features=[pb.FEATURE_RESUMED_GRAMMAR] * resumes_grammars)
+        model.MergeFrom(self.model)
         for _ in range(count):
-            self.workers.append(worker := Worker(self))
-            self._start(serve(Link("w", self.model, worker, NEVER_S, self.pool.dispatch)))
+            self.workers.append(worker := Worker(self, resumes_grammars))
+            self._start(serve(Link("w", model, worker, NEVER_S, self.pool.dispatch)))
         await _settle()
 
-    def ask(self, num_tokens, **fields):
+    def ask(self, num_tokens, has_sent=False, **fields):
         """Gives a task, whose result is the tokens that the client got, or its failure."""
 
         async def run():
-            client = Client()
+            client = Client(has_sent)
             request = pb.GenerateRequest(prompt_ids=[1], max_tokens=num_tokens, **fields)
             with (
                 Permit(
@@ -175,7 +189,7 @@ class Fleet(AsyncExitStack):
         for _ in range(100):
             if not all(request.done() for request in self.requests):
                 await self.calm(10)
-        assert not (self.pool.num_admitted or self.pool.num_queued)
+        assert not (self.pool.num_admitted or self.pool.num_queued or self.num_misplaced)
         assert not any(worker.requests for worker in self.alive)
 
     def _start(self, coroutine):

@@ -1,18 +1,12 @@
 """The parts of a session that need no socket."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from tokenwire_router.api.realtime.items import FunctionCall, GivenItem, Message, to_builder
-from tokenwire_router.api.realtime.options import DEFAULTS, Options
-from tokenwire_router.api.realtime.output import HeldReply, ItemWriter
 from tokenwire_router.api.realtime.timeline import Timeline
 from tokenwire_router.api.structs import to_struct
-from tokenwire_router.core.writer import Finish
 from tokenwire_router.speech.events import SpokenSegment
 from tokenwire_router.text.prompt.messages import template_messages
-from tokenwire_router.text.reply.sections import Section
 
 
 def item(**fields):
@@ -90,22 +84,3 @@ def test_what_was_heard(heard_s, heard):
     timeline.sent_s = 4
     transcript = f"One two ten six.\n```code```\n你好世界{unfinished}. Nor this."
     assert transcript[: timeline.count_heard(transcript, heard_s)] == heard
-
-
-def test_a_forced_call_can_start_over_unnoticed():
-    sent = []
-    socket = SimpleNamespace(send=lambda kind, **fields: sent.append(fields.get("delta", "")))
-    options = to_struct(DEFAULTS | {"model": "m", "tool_choice": "required"}, Options)
-    items = ItemWriter(socket, "resp", options, None)
-    held = HeldReply(items)
-    held.begin_section(Section("call", "f", "first"))
-    held.write(['{"a":'], 0)
-    assert held.discard() and not sent
-
-    held.begin_section(Section("call", "f", "second"))
-    held.write(['{"b":', "1}"], 0)
-    held.end_section(is_whole=True)
-    held.finish(Finish("tool_calls"))
-    items.close()
-    [made] = items.items
-    assert (made.call_id, made.status, "".join(sent)) == ("second", "completed", '{"b":1}')

@@ -89,6 +89,8 @@ class Recorder(ReplyWriter):
 class Reply:
     """One choice. It stands for its pool and its timers too."""
 
+    resumes_grammars = False
+
     async def start(self, version, route="chat", batch_size=1, tools=(), **fields):
         request = TextRequest(model="m", prompt=conversation(tools=tools), num_bytes=0, **fields)
         self.plan, self.client = await make_plan(version, request), Client()

@@ -104,6 +104,10 @@ class Choice(Listener):
                 return
         self._write(texts, now)
 
+    @property
+    def may_insert(self) -> bool:
+        return bool(self._plan.closer_ids)
+
     def on_prefill(self, prefill: pb.Prefill) -> None:
         if self._plan.request.reports_progress:
             self._writer.report_progress(prefill)

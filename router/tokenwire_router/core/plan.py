@@ -10,9 +10,10 @@ from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.grammars import GrammarRequest
 from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
-from tokenwire_router.errors import bad_request, renaming_params
+from tokenwire_router.errors import bad_request, renaming_params, unsupported_because
 from tokenwire_router.runtime.limits import MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
+from tokenwire_router.text.reply.closer import encode_closer
 from tokenwire_router.text.reply.detokenizer import Vocabulary
 from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplySpec
 from tokenwire_router.text.reply.token_reader import TokenReader
@@ -106,10 +107,9 @@ def _plan_chat(version: Version, request: TextRequest, conversation: Conversatio
     )
     if spec.is_constrained or spec.has_strict_tools:
         plan.grammar_request = GrammarRequest(version, request, conversation, spec)
-    if conversation.thinking.budget is not None and not spec.is_constrained:
-        plan.thinking_budget = conversation.thinking.budget
-        plan.closer_ids = tokenizer.encode(spec.reasoning_closer)
     _complete(worker_request, request, version.model)
+    if conversation.thinking.budget is not None and spec.reasoning_closer:
+        _plan_budget(plan, conversation.thinking.budget)
     return plan
 
 
@@ -120,6 +120,20 @@ async def _add_grammar(plan: Plan, wanted: GrammarRequest) -> None:
         check_features(worker_request, plan.version.model)
     if plan.spec.has_strict_tools and not grammar.is_exact:  # a call is checked before it is sent
         plan.spec = replace(plan.spec, streams_calls=False)
+
+
+def _plan_budget(plan: Plan, budget: int) -> None:
+    """Has the reasoning closed at `budget` tokens, after which the worker resumes the request."""
+    can_resume_grammar = pb.FEATURE_RESUMED_GRAMMAR in plan.version.model.features
+    if plan.spec.is_constrained and not can_resume_grammar:
+        message = (
+            "A thinking budget cannot be combined with a format or a forced call, since a worker "
+            "of this model does not resume grammars."
+        )
+        raise unsupported_because(message, "thinking_token_budget")
+    tokenizer = plan.version.tokenizer
+    plan.thinking_budget = budget
+    plan.closer_ids = encode_closer(plan.spec, tokenizer.added_token_ids, tokenizer.encode)
 
 
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:

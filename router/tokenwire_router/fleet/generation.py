@@ -22,6 +22,11 @@ class Listener:
 
     __slots__ = ()
 
+    @property
+    def may_insert(self) -> bool:
+        """Whether it may call `Generation.insert`."""
+        return False
+
     def on_tokens(self, token_ids: list[int], now: float) -> None:
         """Takes the tokens of one step."""
 
@@ -34,7 +39,8 @@ class Listener:
     def start_over(self) -> bool:
         """Forgets the tokens so far, if it can, and returns whether it did.
 
-        It is asked when they cannot be resumed: under a grammar, or with another tokenizer.
+        It is asked when they cannot be resumed: with another tokenizer, or under a grammar where no
+        worker resumes those.
         """
         return False
 
@@ -46,6 +52,9 @@ class Placer(Protocol):
 
     @property
     def takes_work(self) -> bool: ...
+
+    @property
+    def resumes_grammars(self) -> bool: ...
 
     def resubmit(self, generation: "Generation") -> None: ...
 
@@ -146,6 +155,20 @@ class Generation:
             self._pool.withdraw(self)
 
     @property
+    def resumes_grammar(self) -> bool:
+        """Whether it needs a worker that resumes grammars."""
+        return bool(
+            self.request.grammar.WhichOneof("kind")
+            and (self.token_ids or self.request.resumed_ids or self._listener.may_insert)
+        )
+
+    def start_over(self) -> bool:
+        """Forgets the tokens so far, if the listener can, and returns whether it did."""
+        if has_forgotten := self._listener.start_over():
+            del self.token_ids[:], self.logprobs[:]
+        return has_forgotten
+
+    @property
     def cached_tokens(self) -> int:
         return min(self.prefill.cached_tokens, len(self.request.prompt_ids)) if self.prefill else 0
 
@@ -221,11 +244,10 @@ class Generation:
         """Queues for another worker, or fails. The blame for the loss has been assigned."""
         if self.failures.is_exhausted:
             self.end(worker_lost(f"Three workers were lost on this request. {cause}"))
-        if self._outcome is None and self.token_ids and not self._can_resume:
-            if self._listener.start_over():
-                del self.token_ids[:], self.logprobs[:]
-            else:
-                self.end(worker_lost(f"Constrained output cannot go on at another worker. {cause}"))
+        loses_tokens = self._outcome is None and self.token_ids and not self._can_resume
+        if loses_tokens and not self.start_over():
+            why = "Constrained output cannot go on at another worker, as none resumes grammars."
+            self.end(worker_lost(f"{why} {cause}"))
         if self._outcome is None:
             self._context.num_failovers += 1
             if self._attempt:
@@ -238,7 +260,7 @@ class Generation:
 
     @property
     def _can_resume(self) -> bool:
-        return not self.request.grammar.WhichOneof("kind")
+        return not self.request.grammar.WhichOneof("kind") or self._pool.resumes_grammars
 
 
 def worker_lost(message: str) -> Failure:

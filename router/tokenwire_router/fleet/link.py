@@ -39,6 +39,7 @@ class Link:
     ) -> None:
         self.address = address
         self.model = model
+        self.resumes_grammars = pb.FEATURE_RESUMED_GRAMMAR in model.features
         self.status = pb.Step()  # the latest step, for its load and flags
         self.state = State.OPENING
         self._on_change = on_change

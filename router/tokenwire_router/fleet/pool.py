@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -15,21 +16,22 @@ from tokenwire_router.runtime.settings import Settings
 
 
 class _Queue:
-    """The waiting generations of one retry class. They fail if workers are missing for long."""
+    """The waiting generations that the same workers may take. They fail if those stay missing."""
 
-    def __init__(self, retry_class: RetryClass, timeout_s: float) -> None:
+    def __init__(self, retry_class: RetryClass, resumes_grammars: bool, timeout_s: float) -> None:
         self.retry_class = retry_class
+        self.resumes_grammars = resumes_grammars
         self.waiting: OrderedDict[Generation, None] = OrderedDict()
         self._timeout_s = timeout_s
-        self._timer: asyncio.TimerHandle | None = None
+        self.timer: asyncio.TimerHandle | None = None
 
     def watch(self, num_ready: int) -> None:
         is_stuck = bool(self.waiting) and num_ready < self.retry_class.num_workers_needed
-        if is_stuck and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(self._timeout_s, self._fail)
-        elif self._timer and not is_stuck:
-            self._timer.cancel()
-            self._timer = None
+        if is_stuck and not self.timer:
+            self.timer = asyncio.get_running_loop().call_later(self._timeout_s, self._fail)
+        elif self.timer and not is_stuck:
+            self.timer.cancel()
+            self.timer = None
 
     def _fail(self) -> None:
         cause = "The worker was lost"
@@ -37,7 +39,8 @@ class _Queue:
             cause = (
                 "Two workers in a row were lost on this request, so it may not have the last one"
             )
-        message = f"{cause}, and no other was ready in {self._timeout_s:g} s."
+        other = "other that resumes grammars" if self.resumes_grammars else "other"
+        message = f"{cause}, and no {other} was ready in {self._timeout_s:g} s."
         for generation in list(self.waiting):
             generation.end(worker_lost(message))
 
@@ -59,7 +62,10 @@ class Pool:
         self._settings = settings
         self._on_readiness_change = on_readiness_change
         self._routing: Routing[Link] = Routing()
-        self._queues = {s: _Queue(s, settings.failover_timeout) for s in RetryClass}
+        self._queues = {  # by retry class, and whether they need a worker that resumes grammars
+            key: _Queue(*key, settings.failover_timeout)
+            for key in itertools.product(RetryClass, (True, False))
+        }
         self._placements: dict[Generation, tuple[Link, int]] = {}  # with the handle on that link
         self._closed_with: Failure | None = None
 
@@ -75,6 +81,11 @@ class Pool:
     def takes_work(self) -> bool:
         """Whether a worker is ready. Unlike `is_ready`, it is current even in mid-step."""
         return any(link.is_ready for link in self.links)
+
+    @property
+    def resumes_grammars(self) -> bool:
+        """Whether any worker does. One that is just being lost counts, as it may come back."""
+        return any(link.resumes_grammars for link in self.links)
 
     @property
     def capacity(self) -> int:
@@ -105,7 +116,7 @@ class Pool:
             generation.end(self._closed_with)
             return
         generation.begin_attempt(None)
-        waiting = self._queue_of(generation).waiting
+        waiting = self._queues[generation.failures.retry_class, False].waiting
         waiting[generation] = None
         if is_resumed:
             waiting.move_to_end(generation, last=False)
@@ -126,8 +137,8 @@ class Pool:
         if placement := self._placements.pop(generation, None):
             link, handle = placement
             link.cancel(handle)
-        elif generation in (waiting := self._queue_of(generation).waiting):
-            del waiting[generation]
+        elif queue := next((q for q in self._queues.values() if generation in q.waiting), None):
+            del queue.waiting[generation]
             self.dispatch()
 
     def add(self, link: Link) -> None:
@@ -149,28 +160,45 @@ class Pool:
 
     def dispatch(self) -> None:
         """Gives queued generations to workers. Call it when a link's room or readiness changes."""
-        num_ready = sum(link.is_ready for link in self.links)
+        ready = [link for link in self.links if link.is_ready]
         for queue in self._queues.values():
-            while queue.waiting and (candidates := self._candidates(queue.retry_class)):
-                generation, _ = queue.waiting.popitem(last=False)
-                link = self._routing.choose(candidates, generation.request, generation.session)
-                generation.begin_attempt(link.address)
-                self._placements[generation] = link, link.submit(generation)
-            queue.watch(num_ready)
+            if queue.waiting or queue.timer:
+                self._dispatch_queue(queue, ready)
 
-        was_ready, self.is_ready = self.is_ready, num_ready > 0
+        was_ready, self.is_ready = self.is_ready, bool(ready)
         if self.is_ready != was_ready:
             self._on_readiness_change()
 
-    def _candidates(self, retry_class: RetryClass) -> list[Link]:
-        return [link for link in eligible_workers(retry_class, self.links) if link.room > 0]
+    def _dispatch_queue(self, queue: _Queue, ready: list[Link]) -> None:
+        able = [link for link in ready if link.resumes_grammars or not queue.resumes_grammars]
+        if ready and not able:
+            self._start_over(queue)
+        while queue.waiting and (candidates := _with_room(queue.retry_class, able)):
+            generation, _ = queue.waiting.popitem(last=False)
+            if generation.resumes_grammar and not queue.resumes_grammars:
+                # It has had its turn. If it must wait on for a worker, it holds up no other.
+                onward = self._queues[queue.retry_class, True]
+                onward.waiting[generation] = None
+                self._dispatch_queue(onward, ready)
+                continue
+            link = self._routing.choose(candidates, generation.request, generation.session)
+            generation.begin_attempt(link.address)
+            self._placements[generation] = link, link.submit(generation)
+        queue.watch(len(able))
+
+    def _start_over(self, queue: _Queue) -> None:
+        """Starts over the generations that can, since no ready worker resumes their grammars."""
+        waiting = self._queues[queue.retry_class, False].waiting  # which is served next
+        for generation in list(reversed(queue.waiting)):
+            if generation.token_ids and generation.start_over():
+                generation.failures.num_lasting_strikes += 1
+                del queue.waiting[generation]
+                waiting[generation] = None
+                waiting.move_to_end(generation, last=False)
 
     @property
     def _waiting(self) -> list[Generation]:
         return [generation for queue in self._queues.values() for generation in queue.waiting]
-
-    def _queue_of(self, generation: Generation) -> _Queue:
-        return self._queues[generation.failures.retry_class]
 
     def _find_common_model(self) -> None:
         models = [link.model for link in self.links]
@@ -178,3 +206,7 @@ class Pool:
         common.context_length = min(model.context_length for model in models)
         common.capacity = sum(model.capacity for model in models)
         common.features[:] = [f for f in common.features if all(f in m.features for m in models)]
+
+
+def _with_room(retry_class: RetryClass, links: list[Link]) -> list[Link]:
+    return [link for link in eligible_workers(retry_class, links) if link.room > 0]

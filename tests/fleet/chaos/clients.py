@@ -7,24 +7,51 @@ import asyncio
 import itertools
 import time
 
-from tests.fleet.chaos.faults import TEXTS
+from tests.fleet.chaos.faults import CALLS, DOCUMENTS, REPLIES, TEXTS
 from tests.fleet.chaos.live_clients import grpc_speech, realtime_speech, realtime_text
 from tests.fleet.chaos.visit import EXACT, LEFT
 from tests.support.audio import assert_same_waveform, from_pcm
-from tests.support.clients import CHAT, chat_body, deltas_of, parse_event
+from tests.support.clients import CHAT, chat_body, choices_of, deltas_of, parse_event
 from tests.support.speech import SPEECH, audio_of, speech_body, waveform
 from tests.support.text import encode
 
 
 async def chat(visit):
-    seed = visit.dice.randrange(len(TEXTS))
-    body = chat_body(stream=True, seed=seed, stream_options={"include_usage": True})
+    text = visit.dice.choice(TEXTS)
+    return await _chat(visit, text, text, deltas_of)
+
+
+async def structured_output(visit):
+    document = visit.dice.choice(DOCUMENTS)
+    return await _chat(
+        visit, document, document, deltas_of, response_format={"type": "json_object"}
+    )
+
+
+async def forced_call(visit):
+    call, document = visit.dice.choice(list(zip(CALLS, DOCUMENTS, strict=True)))
+    tools = [{"function": {"name": "note", "parameters": {"type": "object"}}}]
+    fields = {"tools": tools, "tool_choice": "required", "tool_stream": True}
+    return await _chat(visit, call, document, _arguments_of, **fields)
+
+
+def _arguments_of(events):
+    calls = (
+        call for choice in choices_of(events) for call in choice["delta"].get("tool_calls", ())
+    )
+    return [call["function"]["arguments"] for call in calls]
+
+
+async def _chat(visit, reply, expected, read_pieces, **fields):
+    """Has a worker play `reply`, of which the client is to get `expected`."""
+    body = chat_body(stream=True, stream_options={"include_usage": True}, **fields)
+    body["seed"] = REPLIES.index(reply)
     body["messages"] = [{"role": "user", "content": f"Chat {visit.dice.random()}"}]
     if not (timed_events := await _receive_events(visit, CHAT, body)):
         return LEFT
     events = [event for event, *_ in timed_events]
-    assert "".join(deltas_of(events)) == TEXTS[seed] and events[-1] == "[DONE]", events[-1]
-    assert events[-2]["usage"]["completion_tokens"] == len(encode(TEXTS[seed]))
+    assert "".join(read_pieces(events)) == expected and events[-1] == "[DONE]", events[-1]
+    assert events[-2]["usage"]["completion_tokens"] == len(encode(reply))
     if visit.habit == "reads":
         visit.outcome.pauses_after_kills += _pauses_after_kills(timed_events)
     return EXACT
@@ -83,5 +110,5 @@ def _pauses_after_kills(timed_events):
     return [end - start for moved_at in moves for start, end in gaps if start < moved_at < end]
 
 
-TEXT_CLIENTS = [chat, chat, chat, realtime_text]
+TEXT_CLIENTS = [chat, chat, chat, structured_output, forced_call, realtime_text]
 SPEECH_CLIENTS = [speech, realtime_speech, grpc_speech]

@@ -1,6 +1,7 @@
 """The fleet under test, and what is done to it. Each fault returns once all is well again."""
 
 import itertools
+import json
 import math
 import signal
 import threading
@@ -16,6 +17,10 @@ from tests.support.text import encode
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S
 
 TEXTS = ["".join(f"{seed}.{n} 안녕 🎉 " for n in range(4 + seed)) for seed in range(8)]
+DOCUMENTS = [json.dumps({"text": text}, ensure_ascii=False) for text in TEXTS]
+# The router reads a forced call of this model, which has no dialect, as bare JSON.
+CALLS = [f'{{"name": "note", "parameters": {document}}}' for document in DOCUMENTS]
+REPLIES = [*TEXTS, *DOCUMENTS, *CALLS]  # by seed
 PATIENCE_S = 120
 
 
@@ -39,8 +44,11 @@ class Fleet:
         self._upgrades = itertools.count()
 
         drain = ("--drain-timeout", 0.3)
-        tokens = [encode(text) for text in TEXTS]
-        text = partial(cluster.replay_worker, tokens, *drain, step_s=plan.text_step_s)
+        tokens = [encode(reply) for reply in REPLIES]
+        features = ["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]
+        text = partial(
+            cluster.replay_worker, tokens, *drain, step_s=plan.text_step_s, features=features
+        )
         speech = partial(replay_speech_worker, cluster, [utterance()], *drain, step_s=0.02)
         self._models = [
             [Slot(cluster, start, has_proxy=n > 0) for n in range(plan.workers_per_model)]

@@ -126,10 +126,6 @@ class Options(msgspec.Struct, kw_only=True):
         return "audio" in self.output_modalities
 
     @property
-    def forces_call(self) -> bool:
-        return self.tool_choice not in ("none", "auto")
-
-    @property
     def max_tokens(self) -> int | None:
         return None if isinstance(self.max_output_tokens, str) else self.max_output_tokens
 

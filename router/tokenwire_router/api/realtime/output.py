@@ -1,8 +1,5 @@
 """Writes a reply as the output items of a Realtime response, with their text and their audio."""
 
-from collections.abc import Callable
-from functools import partial
-
 from tokenwire_router.api.items import Events
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History
@@ -98,35 +95,6 @@ class ItemWriter(ReplyWriter):
     def _send(self, events: Events) -> None:
         for kind, fields in events:
             self._socket.send(kind, response_id=self._response_id, **fields)
-
-
-class HeldReply(ReplyWriter):
-    """Keeps a reply from a writer until its finish, so that it can start over unnoticed.
-
-    It is for a forced call, which cannot be resumed at another worker.
-    """
-
-    def __init__(self, writer: ReplyWriter) -> None:
-        self._writer = writer
-        self._held: list[Callable[[], None]] = []
-
-    def begin_section(self, section: Section) -> None:
-        self._held.append(partial(self._writer.begin_section, section))
-
-    def write(self, texts: list[str], now: float) -> None:
-        self._held.append(partial(self._writer.write, texts, now))
-
-    def end_section(self, is_whole: bool) -> None:
-        self._held.append(partial(self._writer.end_section, is_whole))
-
-    def finish(self, finish: Finish) -> None:
-        for deliver in self._held:
-            deliver()
-        self._writer.finish(finish)
-
-    def discard(self) -> bool:
-        self._held.clear()
-        return self._writer.discard()
 
 
 class AudioDeltas(SpeechSink):

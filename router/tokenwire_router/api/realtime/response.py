@@ -13,7 +13,7 @@ from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History, without_older_half
 from tokenwire_router.api.realtime.items import Item, to_builder
 from tokenwire_router.api.realtime.options import Options
-from tokenwire_router.api.realtime.output import AudioDeltas, HeldReply, ItemWriter
+from tokenwire_router.api.realtime.output import AudioDeltas, ItemWriter
 from tokenwire_router.api.serving import serving
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.builder import ConversationBuilder
@@ -104,8 +104,7 @@ class Response:
         self._usage = _usage_json(Usage(speech.input_tokens, 0, 0, 0), speech.output_tokens)
 
     async def _answer(self, context: RequestContext) -> None:
-        options = self._options
-        writer = HeldReply(self._writer) if options.forces_call else self._writer
+        options, writer = self._options, self._writer
         reply, kept = await self._plan_what_fits(context)
         with reply:
             if self.request.joins_conversation:

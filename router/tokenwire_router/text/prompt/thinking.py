@@ -63,7 +63,7 @@ def _common_variables(conversation: Conversation) -> Json:
     """Says a request's thinking in the two variables that most templates know."""
     thinking, variables = conversation.thinking, {}
     is_on: Any = thinking.is_on
-    if thinking.budget == 0 and not conversation.is_constrained:
+    if thinking.budget == 0:
         is_on = False
     elif is_on is None and thinking.effort:
         is_on = thinking.effort != "none"

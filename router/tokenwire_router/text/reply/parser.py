@@ -26,6 +26,11 @@ class ReplyParser:
             self._scanner.feed(spec.start_of_reply)
             self.sections.leave_prompt(self._scanner.num_held)
 
+    @property
+    def holds_text(self) -> bool:
+        """Whether the text so far ends in what may be the start of a mark."""
+        return bool(self._scanner.num_held)
+
     def is_plain_content(self, text: str) -> bool:
         """Whether `feed` would return `text` as content, and change nothing."""
         return self.find_mark(text) is None and text[-1:].strip() != ""

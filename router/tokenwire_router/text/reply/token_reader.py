@@ -77,8 +77,8 @@ class TokenReader:
 
     @property
     def holds_text(self) -> bool:
-        """Whether the last token ended in the middle of a character, or of a stop string."""
-        return not self._decoder.is_idle
+        """Whether the last token ended in the middle of a character, a stop string or a mark."""
+        return not self._decoder.is_idle or bool(self._parser and self._parser.holds_text)
 
     def finish(self, is_too_long: bool, last_token: str) -> list[Event]:
         """Returns what was held. `last_token` is the text of the last, which may close a call."""
