@@ -46,11 +46,19 @@ def test_a_windows_code_page_is_detected_and_announced(text, encoding, caplog):
     assert f"as {encoding}." in caplog.text
 
 
-@pytest.mark.parametrize("text", ["wait—no—yes", "Joyeux Noël à tous"])
-def test_a_text_too_short_to_detect_is_announced_and_can_be_named(text, caplog):
-    read(text.encode("cp1252"))
-    assert "If that is wrong" in caplog.text
-    assert read(text.encode("cp1252"), "cp1252") == text
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "cp1252") for text in ("wait—no—yes", "Joyeux Noël à tous", "“Hi”", "well…ok")),
+        ("Příliš žluťoučký kůň úpěl ďábelské ódy", "cp1250"),
+        ("Мы идём домой, уже поздно.", "koi8-r"),
+        ("今天天氣很好，我們去公園。", "big5"),
+    ],
+)
+def test_a_weak_guess_is_refused_and_the_encoding_can_be_named(text, encoding):
+    with pytest.raises(ClientError, match="Give its --encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
@@ -101,6 +109,8 @@ def test_a_long_text_is_cut_at_its_largest_breaks(unit):
     assert all(len(part) <= 100_000 and part.endswith(unit) for part in parts)
 
 
-def test_a_code_block_that_is_cut_is_opened_again():
-    first, second = split_text("Look.\n```\n" + "code()\n" * 20_000 + "```\nDone.")
-    assert first.endswith("code()\n") and second.startswith("```\ncode()\n")
+@pytest.mark.parametrize("fence", ["```", "~~~"])
+def test_no_cut_lies_in_a_closed_code_block_and_an_open_one_is_kept(fence):
+    text = f"Look.\n{fence}\n" + "code()\n" * 20_000
+    assert list(split_text(f"{text}{fence}\nDone.")) == ["Look.\n\nDone."]
+    assert "".join(split_text(text)).count("code()") == 20_000

@@ -1,11 +1,15 @@
 """What each line of the Orpheus family is asked, and in which voice."""
 
+import asyncio
 from functools import cache
 
 import pytest
 
+from tests.speech.preprocess.reading import spoken
 from tests.support.orpheus import FIRST_ID, orpheus_checkpoint
 from tokenwire_router.errors import Failure
+from tokenwire_router.speech.options import SpeechOptions
+from tokenwire_router.speech.orpheus.model import OrpheusModel
 from tokenwire_router.speech.orpheus.prompts import OrpheusPrompts
 from tokenwire_router.speech.orpheus.styles import STYLES
 from tokenwire_router.speech.orpheus.voice_names import clean_description, voices_by_name
@@ -145,3 +149,13 @@ def test_instructions_become_a_description_that_cannot_be_closed(instructions, d
 def test_instructions_have_a_limit():
     with pytest.raises(Failure, match="4,096 characters"):
         clean_description("a" * 4097)
+
+
+@pytest.mark.parametrize(
+    ("voice", "said"), [("tara", "Punya five buku."), ("budi", "Punya 5 buku.")]
+)
+def test_a_voice_that_is_not_known_is_not_taken_to_speak_english(voice, said):
+    style = STYLES["orpheus"]
+    model = OrpheusModel(style, voices_by_name(style, [voice]), prompts=None, codec=None)
+    rules = asyncio.run(model.find_speaker(SpeechOptions(voice="alloy"))).text_rules
+    assert spoken("Punya 5 buku. It is 5.", languages=rules.languages) == [said, "It is five."]

@@ -9,10 +9,10 @@ import click
 from tokenwire_common.text_files import decode_text
 from tokenwire_router.commands.connection import ClientError
 from tokenwire_router.runtime.limits import MAX_SPEECH_CHARS
+from tokenwire_router.speech.preprocess.blocks import BlockFilter
 
 _MAX_BYTES = 64 << 20  # over a thousand hours of speech
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
-_FENCE = "```\n"  # opens a code block again, where a cut lies within one
 _DOCUMENT_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf")
 _DOS_END_OF_FILE = "\x1a"
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -39,11 +39,13 @@ def read_text(file: BinaryIO, encoding: str | None) -> str:
 
 def split_text(text: str) -> Iterator[str]:
     """Cuts `text` into parts that fit a request, each at the largest break in its second half."""
-    start, fence = 0, ""
-    size = MAX_SPEECH_CHARS - len(_FENCE)
-    while len(fence) + len(text) - start > MAX_SPEECH_CHARS:
+    if len(text) > MAX_SPEECH_CHARS:  # a cut would leave a code block open, and have it read
+        blocks = BlockFilter()
+        text = "".join(rest for _, rest in [*blocks.feed(text), *blocks.finish()])
+    start, size = 0, MAX_SPEECH_CHARS
+    while len(text) - start > size:
         found = ((text.rfind(sep, start + size // 2, start + size), sep) for sep in _BREAKS)
         end = next((at + len(sep) for at, sep in found if at >= 0), start + size)
-        yield (part := fence + text[start:end])
-        start, fence = end, _FENCE * (len(re.findall("(?m)^ *```", part)) % 2)
-    yield fence + text[start:]
+        yield text[start:end]
+        start = end
+    yield text[start:]

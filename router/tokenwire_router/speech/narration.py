@@ -14,6 +14,7 @@ from tokenwire_router.speech.codec_stream import Playback
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.model import Speaker
 from tokenwire_router.speech.options import SpeechOptions
+from tokenwire_router.speech.preprocess.blocks import BlockFilter
 from tokenwire_router.speech.preprocess.segments import Segment, SegmentBuilder, SegmentJoiner
 from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
 from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
@@ -70,14 +71,14 @@ class Narration:
         tags = rules.tags + rules.closing_tags
         splitter = SentenceSplitter(rules.max_length, rules.closing_tags, cuts_first_clause=True)
         builder = SegmentBuilder(normalize=normalize, languages=rules.languages, tags=tags)
-        joiner = SegmentJoiner()
+        blocks, joiner = BlockFilter(), SegmentJoiner()
         async for sentence in text.sentences(splitter):
+            for settled in blocks.finish() if sentence == FLUSH else blocks.feed(sentence):
+                for segment in joiner.feed(await asyncio.to_thread(builder.build, *settled)):
+                    yield segment
             if sentence == FLUSH:
-                ready = joiner.finish()
-            else:
-                ready = joiner.feed(await asyncio.to_thread(builder.build, sentence))
-            for segment in ready:
-                yield segment
+                for segment in joiner.finish():
+                    yield segment
 
     async def _play_segments(self, segments: AsyncIterator[Segment]) -> None:
         """Plays the segments in order, while up to `SEGMENTS_AHEAD` more are being generated."""

@@ -1,5 +1,6 @@
 """Runs a text through the splitter and the segment builder."""
 
+from tokenwire_router.speech.preprocess.blocks import BlockFilter
 from tokenwire_router.speech.preprocess.segments import SegmentBuilder
 from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
 
@@ -9,8 +10,14 @@ def split(*parts):
     return [*(sentence for part in parts for sentence in splitter.feed(part)), *splitter.finish()]
 
 
+def build(builder, sentences):
+    blocks = BlockFilter()
+    settled = [each for sentence in sentences for each in blocks.feed(sentence)]
+    return [builder.build(*each) for each in [*settled, *blocks.finish()]]
+
+
 def segments_of(text, normalize=True, **model):
-    segments = map(SegmentBuilder(normalize=normalize, **model).build, split(text))
+    segments = build(SegmentBuilder(normalize=normalize, **model), split(text))
     return [segment for segment in segments if segment.words]
 
 

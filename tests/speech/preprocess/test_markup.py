@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.speech.preprocess.reading import segments_of, spoken
+from tokenwire_router.speech.orpheus.styles import STYLES
 
 LONG = "x1y2" * 200
 
@@ -38,7 +39,7 @@ LONG = "x1y2" * 200
         ("Use `<br>`, <your name>, List<int> or a < b.", ["Use br, your name, List int or a < b."]),
         ('<img\n  alt="Hi. There"\n  src="a.png">\nText', ["Text"]),
         ("<!-- One.\nTwo. -->\n<style>\np { a: b }\n</style>\nText", ["Text"]),
-        ("The <script> tag runs. So beware.", ["The tag runs.", "So beware."]),
+        ("The <script> tag runs. So beware.", ["The script tag runs.", "So beware."]),
     ],
 )
 def test_marks_tags_and_emoji_are_not_read_aloud(written, said):
@@ -54,8 +55,11 @@ def test_marks_tags_and_emoji_are_not_read_aloud(written, said):
         "````md\n```\nprint(x)\n```\n````",
         "  - ```sh\n    make\n    ```",
         "```\nprint(x)```",
-        "    import this\n\n    more of it. And more",
+        "    import this\n    more of it\n\n    print(1. + 2)",
         ".. code-block:: sh\n   :caption: A\n\n   make all",
+        ".. |badge| image:: https://a.example/b.svg\n   :target: https://a.example",
+        '[the-docs]: https://a.example/docs "Docs"',
+        "    def f(x):\n        a = 1\n\n        return a",
         ">>> print(1. + 2)",
         "<pre>\nmake all\n</pre>",
     ],
@@ -90,8 +94,14 @@ def test_the_models_own_tags_pass_through():
     tags = ["<laugh>", "<laugh_harder>", "<v2>"]
     text = "It is 5 <laugh_harder> <sigh> <v2>. <laugh>"
     assert spoken(text, tags=tags) == ["It is five <laugh_harder> <v2>.", "<laugh>"]
-    assert spoken(text) == ["It is five."]
+    assert spoken(text) == ["It is five v two."]
     assert spoken("a \ue000 b", tags=tags) == ["a b"]
+
+
+@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+def test_the_tags_of_another_model_are_not_read_aloud(style):
+    tags = style.text_rules.tags + style.text_rules.closing_tags
+    assert spoken(f"Oh {' '.join(tags)} no.") == ["Oh no."]
 
 
 @pytest.mark.parametrize(

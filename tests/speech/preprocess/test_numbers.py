@@ -27,6 +27,7 @@ QUANTITIES = """
     1 1/2 or 2½ or ¾ => one and a half or two and a half or three quarters
     2 1/4 tsp and 1/2 lb => two and a quarter teaspoons and one half pound
     5-7% or 20–25% => five to seven percent or twenty to twenty five percent
+    40〜50, 40 ～ 50 or 5% ~ 7% => forty to fifty, forty to fifty or five percent to seven percent
     500-1000 users => five hundred to one thousand users
 """
 MONEY = """
@@ -35,6 +36,7 @@ MONEY = """
     $5k to $2.5M => five thousand dollars to two point five million dollars
     Left: -$1 => Left: minus one dollar
     $1500 => one thousand five hundred dollars
+    $10, US$ 7 => ten dollars, seven US dollars
     $5-$10 => five dollars to ten dollars
     $5-10 million => five to ten million dollars
     1.234,56 € => one thousand two hundred and thirty four euros and fifty six cents
@@ -58,7 +60,14 @@ DATES = """
     5 March 1905 => the fifth of March nineteen oh five
     2024-03-05 at 10:30 am => March fifth, twenty twenty four at ten thirty AM
     25/12/2024 => the twenty fifth of December twenty twenty four
-    due on 3/4 => due on March fourth
+    3-4-2027 => three slash four slash twenty twenty seven
+    due on 3/14 => due on March fourteenth
+    due on 3/4 => due on three slash four
+    03/04/2027 => three slash four slash twenty twenty seven
+    03/14/2027 or 4/4/27 => March fourteenth, twenty twenty seven or April fourth, twenty seven
+    We meet at 5 p.m. Bring tea. => We meet at five PM. Bring tea.
+    At 5 p.m. Ann left. => At five PM Ann left.
+    It is 5 p.m. EST, 10 p.m. London time => It is five PM EST, ten PM London time
     on 3/4 of days => on three quarters of days
     May 5-7, Mon-Fri, 9am-5pm => May fifth to seventh, Monday to Friday, nine AM to five PM
     2023-24 => twenty twenty three to twenty four
@@ -86,6 +95,9 @@ IDENTIFIERS = """
 """
 SIGNS = """
     2 + 2 = 4 => two plus two equals four
+    Solve $2x + 3 = 9$. => Solve two x plus three equals nine.
+    $$2x-3=9$$ or $5$ => two x minus three equals nine or five
+    $2x, $5 or 6$ => two dollars x, five dollars or six dollars
     5 < 3 x 4 => five less than three times four
     2^10, 2**3, 1e-5 => two to the power of ten, two cubed, ten to the minus five
     ~5 w/ R&D => about five with R and D
@@ -116,6 +128,8 @@ CHINESE = """
     第 2 次是12次 => 第二次是十二次
     2月2日读第2-3章 => 二月二日读第二到第三章
     售价$19/月 => 售价十九美元每月
+    有40〜50个 => 有四十到五十个
+    解$2x + 3 = 9$吧 => 解二x + 三等于九吧
     涨了5-7% => 涨了百分之五到百分之七
     版本3.10.2 => 版本三点十点二
     3 x 4 = 12 对吗 => 三乘四等于十二对吗
@@ -164,6 +178,15 @@ def test_only_the_models_languages_are_verbalized():
     assert spoken("It is 5.", languages=["de"]) == ["It is 5."]
     assert spoken("42. It is the 5th.", languages=["hi", "en"])[-1].endswith("the fifth.")
     assert spoken("Mere paas 5 hain", languages=["hi", "en"]) == ["Mere paas 5 hain"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Mam 5 lat i to jest to, że.", "Saya punya 5 buku.", "Aku ada 5 to.", "42"]
+)
+def test_with_a_voice_of_unknown_language_digits_stay_unless_the_text_is_english(text):
+    said = spoken(f"{text}\n\nI have 3 apples.\n\nMám 5 jablek.", languages=["other", "en"])
+    assert said[0].rstrip(".") == text.rstrip(".")
+    assert said[1:] == ["I have three apples.", "Mám 5 jablek."]
 
 
 def test_accents_and_spaces_may_be_typed_in_either_way():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.speech.preprocess.reading import build
 from tokenwire_router.speech.preprocess.segments import SegmentBuilder, SegmentJoiner
 from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
 
@@ -18,7 +19,7 @@ def segments(*parts, max_length=300):
         *(sentence for part in parts for sentence in splitter.feed(part)),
         *splitter.finish(),
     ]
-    joined = [segment for built in map(builder.build, sentences) for segment in joiner.feed(built)]
+    joined = [segment for built in build(builder, sentences) for segment in joiner.feed(built)]
     return joined + joiner.finish()
 
 

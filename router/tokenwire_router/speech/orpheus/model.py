@@ -16,6 +16,7 @@ from tokenwire_router.speech.options import SpeechOptions
 from tokenwire_router.speech.orpheus.prompts import OrpheusPrompts
 from tokenwire_router.speech.orpheus.styles import STYLES, SpeechStyle, VoiceTraits
 from tokenwire_router.speech.orpheus.voice_names import clean_description, voices_by_name
+from tokenwire_router.speech.preprocess.languages import OTHER
 from tokenwire_router.speech.voice_store import VoiceStore, no_such_voice
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
@@ -53,6 +54,8 @@ class OrpheusModel(SpeechModel):
         text_rules = style.text_rules
         if language := style.traits.get(voice, VoiceTraits()).language:
             text_rules = replace(text_rules, languages=(language,))
+        elif style.default_voices and voice not in style.traits:  # it may speak any language
+            text_rules = replace(text_rules, languages=(OTHER, "en"))
         return _OrpheusSpeaker(self.codec, text_rules, self._prompts, voice)
 
 

@@ -41,8 +41,12 @@ def verbalize_addresses(text: str, language: str) -> str:
     marks = _MARKS[language]
 
     def verbalize(address: Match) -> str:
-        path = re.split(r"[?#]", address["rest"] or "")[0].rstrip("/")
-        path = path if len(path) <= _MAX_PATH and re.fullmatch(r"[\w./@+-]*", path) else ""
+        rest, unsure = address["rest"] or "", ""
+        path = re.split(r"[?#]", rest)[0].rstrip("/")
+        if len(path) > _MAX_PATH or not re.fullmatch(r"[\w./@+-]*", path):
+            path = ""
+        if address["bare"] and "=" not in rest and path != rest.rstrip("/"):
+            path, unsure = "", rest  # as in Node.js/React/Vue, it may be no address
         port = address["port"] or ""
         if language == "zh":
             port = port[:1] + " ".join(port[1:])
@@ -51,6 +55,6 @@ def verbalize_addresses(text: str, language: str) -> str:
         whole = (address["mail"] or address["named"] or address["bare"]) + port + path
         if language == "zh" and address["bare"]:
             whole = re.sub(r"(?<=\d)(?=\d)", " ", whole)
-        return re.sub(r"[^A-Za-z\d ]", lambda mark: f" {marks[mark[0]]} ", whole)
+        return re.sub(r"[^A-Za-z\d ]", lambda mark: f" {marks[mark[0]]} ", whole) + unsure
 
     return _ADDRESS.sub(verbalize, text)

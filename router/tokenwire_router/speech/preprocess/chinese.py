@@ -68,6 +68,7 @@ verbalize_chinese = Rewrites(
     (rf"(?<=\d) (?={HAN}|[%℃°])|(?<={HAN}) (?=[-$¥￥]?\d)", ""),
     (r"(?<=\d),(?=\d{3}(?!\d))", ""),
     (r"(?<=\d)％", "%"),
+    (r"〜", "～"),
     # Numbers that name a thing, and count nothing
     (
         r"(?<![\d.-])(?:[48]00-\d{3,4}-\d{3,4}|0\d{2,3}-\d{7,8}|1\d\d[- ]\d{4}[- ]\d{4})(?!\d)",
@@ -86,7 +87,7 @@ verbalize_chinese = Rewrites(
     # Ranges, signs and units
     (rf"({_NUMBER})%?{_RANGE}({_NUMBER})%", r"\1%到\2%"),
     (rf"(\d(?:℃|°C|[年月日号点元])?){_RANGE}(?=-?{_NUMBER}(?:℃|°C))", r"\1到"),
-    (rf"(\d[年月日号点元]){_RANGE}(?=\d)|(\d)[–—～](?=\d)", r"\1\2到"),
+    (rf"(\d[年月日号点元]){_RANGE}(?=\d)|(\d) ?[–—～] ?(?=\d)", r"\1\2到"),
     (rf"(?<![\dA-Za-z])[-−](?={_NUMBER}(?:到-?{_NUMBER})?(?:℃|°C|摄氏度|度))", "零下"),
     (rf"(?<=\d) ?({any_of(*_SIGNS)}) ?(?=\d)", lambda m: _SIGNS[m[1]]),
     (rf"(?<=\d) ?({any_of(*_UNITS)})(?![A-Za-z])", lambda m: _UNITS[m[1]]),

@@ -41,6 +41,12 @@ _BEFORE_A_YEAR = re.compile(
 _BEFORE_A_QUANTITY = re.compile(
     r"\b(?:(?<!year )(?<![Ii]t )is|are|over|only|nearly|has|have|than) $"
 )
+# After "5 p.m.", a capital begins a sentence unless it names a day or a time zone.
+_NEW_SENTENCE = re.compile(
+    rf"[“‘(]?(?!(?:{_NAME}|[A-Z]{{1,3}}T|UTC|Eastern|Central|Mountain|Pacific)\b"
+    r"|(?:[A-Z]\w+ ){1,3}[Tt]ime\b)[A-Z]"
+)
+_OPENING_PHRASE = re.compile(r"(?:^|[.!?] )\W*(?:At|By|Around|After|Before|From|Until) (?:\w+ )?$")
 
 
 def ordinal(number: str | int) -> str:
@@ -66,6 +72,14 @@ def _numeric_date(month: str, day: str, year: str = "") -> str:
     return f"{_MONTHS[int(month) - 1]} {ordinal(day)}{year}"
 
 
+def _slashed_date(first: str, second: str, year: str = "") -> str:
+    """Reads a date that may have its day or its month first. If both fit, it keeps its figures."""
+    if int(second) > 12 or int(first) == int(second):
+        return _numeric_date(first, second, year)
+    year = year and f" slash {year if year[0] != '0' else 'oh ' + year[1]}"
+    return f"{int(first)} slash {int(second)}{year}"
+
+
 def _decade(match: Match) -> str:
     if match[1] == "20" and match[2] == "0":
         return "two thousands"
@@ -88,11 +102,14 @@ def _year_or_quantity(match: Match) -> str:
 
 def _clock(match: Match) -> str:
     """Writes a time of day with AM or PM. A full stop that also ends the sentence is kept."""
-    is_last = match[0].endswith(".") and not match.string[match.end() :].strip("\"”') ")
+    before, after = match.string[: match.start()], match.string[match.end() :].lstrip("\"”’') ")
+    is_followed = _NEW_SENTENCE.match(after) and not _OPENING_PHRASE.search(before)
+    is_last = match[0].endswith(".") and bool(is_followed or not after)
     return f"{match[1].replace('.', ':').removesuffix(':00')} {match[2].upper()}M{'.' * is_last}"
 
 
 verbalize_dates = Rewrites(
+    (r"(?<![\w-])([0-3]?\d)-([0-3]?\d)-([12]\d{3})\b(?!-)", r"\1/\2/\3"),
     (
         rf"(?<![\w/.])(1[3-9]|2\d|3[01])([/.]){_MONTH_NUMBER}\2([12]\d{{3}})\b(?![/.]\d)",
         lambda m: f"{m[1]} {_MONTHS[int(m[3]) - 1]} {m[4]}",
@@ -114,12 +131,12 @@ verbalize_dates = Rewrites(
     ),
     (
         rf"(?<![\w/.]){_MONTH_NUMBER}/{_DAY}/(\d\d|[12]\d{{3}})\b(?!/)",
-        lambda m: _numeric_date(*m.groups()),
+        lambda m: _slashed_date(*m.groups()),
     ),
     (
         rf"(\b(?i:on|due|until|till|since|dated|expires|[a-z]+day,?) ){_MONTH_NUMBER}/{_DAY}"
         rf"(?![/.]\d| (?:of|cup|inch|an?)\b|{COUNTED})",
-        lambda m: m[1] + _numeric_date(m[2], m[3]),
+        lambda m: m[1] + _slashed_date(m[2], m[3]),
     ),
     (rf"(?:\b(1\d|20)|['’]|{_BEFORE_AN_AGE})(\d)0['’]?s\b(?! (?:timeout|delay|limit))", _decade),
     (r"\b(\d\d?(?:[:.][0-5]\d)?) ?([AaPp])(?:\.[Mm]\.?|[Mm]\b)", _clock),

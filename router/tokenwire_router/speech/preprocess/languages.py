@@ -10,9 +10,13 @@ OTHER = "other"
 
 _OTHER_SCRIPT = regex.compile(r"(?V1)[[\p{L}\p{M}]--[\p{Latin}\p{Han}\p{Common}\p{Inherited}]]{2,}")
 _LATIN_WORD = regex.compile(r"(?<![\p{Latin}./@-])\p{Latin}{2,}(?![./@]?\p{Latin})")
+_ONLY_ENGLISH = re.compile(
+    "the|and|it|that|this|with|you|have|from|they|she|his|your|were|what|if|how|about|there|would"
+    "|which|when|their|been|than|then|them|these|should|could|into|after|only|please|our|its|who"
+)
+# These are words of other languages too.
 _ENGLISH = re.compile(
-    "the|of|and|to|is|are|it|that|this|for|with|you|have|has|at|be|by|from|not|or|we|they|she"
-    "|his|her|my|your|were|can|what|if|how|but|about|there|had|would|which|when|their"
+    f"{_ONLY_ENGLISH.pattern}|of|to|is|are|for|has|at|be|by|not|or|we|her|my|can|but|had"
 )
 # The commonest words of French, German, Spanish, Italian, Portuguese and Dutch that English lacks.
 _FOREIGN = re.compile(
@@ -23,10 +27,11 @@ _FOREIGN = re.compile(
 )
 
 
-def detect_language(text: str, last: str) -> str:
+def detect_language(text: str, last: str, likeliest: str) -> str:
     """Gives a text's language as "en", "zh" or `OTHER`.
 
-    It gives `last` if the text has no sign of another, as a number or a name has none.
+    It gives `last` if the text has no sign of another, as a number or a name has none. If the
+    voice's `likeliest` language is another, a text must show that it is English.
     """
     words = _LATIN_WORD.findall(text)
     num_han = len(re.findall(HAN, text))
@@ -43,11 +48,10 @@ def detect_language(text: str, last: str) -> str:
     has_accent = not "".join(common).isascii()
     if num_foreign > num_english and (num_foreign > 1 or has_accent):
         return OTHER
+    is_surely_english = any(map(_ONLY_ENGLISH.fullmatch, common))
+    if has_accent and not is_surely_english and likeliest not in ("en", "zh"):
+        return OTHER
     if last in ("en", "zh"):
         return "en" if num_english or num_lowercase or num_han else last
-    # A word such as "has" or "is" is another language's too.
-    return (
-        "en"
-        if num_english > 1 or "the" in common or (num_english and last == OTHER and not num_foreign)
-        else last
-    )
+    has_enough = num_english > (0 if likeliest == "en" else 1) and not num_foreign
+    return "en" if is_surely_english or has_enough else last

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from tokenwire_router.speech.preprocess.boundaries import BLOCK_END_TAG, BLOCK_MARK, PAUSE_TAG
+from tokenwire_router.speech.preprocess.code import is_prose, is_statement
 
 PARAGRAPH_PAUSE_S = 0.7
 HEADING_PAUSE_S = 1.0
@@ -16,28 +17,22 @@ _LINE = re.compile(rf"(?!\Z)(.*?)(\n|{BLOCK_END_TAG}|{PAUSE_TAG}|\Z)")
 _HEADING = re.compile(r" {0,3}#{1,6}[ \t]")
 _RULE = re.compile(r"\s*([-=*_~^#+`])(?: ?\1){2,}\s*")
 _BLOCK_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|[-*+•]|\[[ xX]\])[ \t]+|>(?![=\d])[ \t]*)*")
-# Link definitions, and reStructuredText's directives and their options.
+_TARGET = r"<?(?:[a-z]+://|mailto:|\.{0,2}/|#|www\.|[\w-]+/\S*\.(?=\w))\S*(?<![.,!?])"
+# A link's definition, and a target or a directive of reStructuredText that has no words to say.
 _NOT_PROSE = re.compile(
-    r"\s*(?:\[[^\]^]+\]: +\S*[/#.]\S|\.\. [\w| :-]+::(?! [A-Z])|\.\. _|:[\w-]+:(?:\s|$)|>>> )"
+    rf"""\s*(?:\[[^\]^]+\]: +{_TARGET}(?: +"[^"]*")?|\.\. _[^:]+:(?: +\S+)?|\.\. (?:\|.+\| )?"""
+    r"(?:code|code-block|sourcecode|highlight|image|figure|\w*include|toctree|contents):: *\S*)\s*"
 )
+_DIRECTIVE = re.compile(r"\s*\.\. [\w| -]+::")
+_DIRECTIVE_OPTION = re.compile(r"\s+:[\w-]+:(?:\s|$)")
+_PYTHON_PROMPT = re.compile(r"\s*>>> (.*)")
 # People indent prose too, so an indented block is code only if something else says so.
 _ANNOUNCES_CODE = re.compile(r"^(?!\s*\.\. ).*::\s*$|^\s*\.\. (?:code|code-block|sourcecode)::")
-_INDENTED_CODE = re.compile(
-    r"(?: {4}|\t)(?!\s*(?:[-*+]|\d+\.) )\s*"
-    r"(?:(?:\$|>>>|import|def|pip3?|python3?|git|npm|sudo) |from \S+ import|[\w.]+(?:\(| = ))"
-)
-_FENCE = re.compile(r"[\s>]*(?:(?:[-*+]|\d+\.) +)?(`{3,4}(?=[^`]*$)|~~~(?!~))(.*)")
-_HIDDEN_ELEMENT = re.compile(r"\s*<(?:(script|style|pre|head|svg)(?=[\s>]|$)|!--)")
-# What the end of a line or a sentence can cut in two, and where its second half ends.
-_CUT_OFF = [
-    (re.compile(start), re.compile(end))
-    for start, end in (
-        (r"(?<!`)<(?:[a-z][\w-]*\s+[\w:-]+=[^<>]*|(?:a|img|div|source)\s*)$", r">|^\s*$"),
-        (r"\]\([^\s()]*$", r"\)|(?=\s)|^$"),
-    )
-]
+# The end of a sentence can cut a long address in two.
+_LINK_AT_END = re.compile(r"\]\((?:[a-z]+:|/)[^\s()]*$")
 _ADDRESS_AT_END = re.compile(r"://[!-~]{40,}$")
-_ADDRESS_END = re.compile(r"(?=[^!-~])")
+_REST_OF_LINK = re.compile(r"[!-(*-~]*\)?")
+_REST_OF_ADDRESS = re.compile(r"[!-~]*")
 
 
 @dataclass(frozen=True)
@@ -68,10 +63,12 @@ class LayoutParser:
         self._after_blank_line = True
         self._in_heading = False
         self._in_item = False
-        self._code_is_announced = False
-        self._code_indent = 0  # of the indented code that is being skipped
-        self._skips_line = False
-        self._skip_until: re.Pattern[str] | None = None
+        self._in_directive = False
+        self._skips = False  # the line is code or markup
+        self._indent = 0
+        self._code_indent = 0  # of the statement that began an indented block
+        self._announced_at: int | None = None  # the indent of a line that announces code
+        self._cut_off: re.Pattern[str] | None = None  # the rest of an address, which is skipped
 
     def read(self, sentence: str) -> Iterator[ProseLine | Pause]:
         """Gives the prose and the pauses of the next sentence, and skips code and the like."""
@@ -79,20 +76,14 @@ class LayoutParser:
             starts_line = self._at_line_start
             is_break = end.startswith("<break")
             self._at_line_start = bool(end) and not is_break
-            if not self._skip_until and starts_line:
+            if starts_line:
                 text = yield from self._begin_line(text, end)
-            if self._skips_line:
-                self._skips_line = end != "\n"
-                continue
-            if self._skip_until:
-                if not (closer := self._skip_until.search(text + "\n" * (end == "\n"))):
-                    continue
-                text, self._skip_until = text[closer.end() :], None
-            if text.strip():
-                self._code_is_announced = bool(_ANNOUNCES_CODE.search(text))
-            yield ProseLine(
-                self._without_cut_off_end(text, end), self._in_item, self._at_line_start
-            )
+            elif self._skips and not is_prose(text):
+                text = ""
+            text = self._without_cut_off_address(text, end)
+            if end and _ANNOUNCES_CODE.search(text):
+                self._announced_at = self._indent
+            yield ProseLine(text, self._in_item, self._at_line_start)
             if is_break:
                 yield Pause(_length_of_break(end), is_explicit=True)
             elif end.startswith("</h") or (end and self._in_heading):
@@ -104,20 +95,14 @@ class LayoutParser:
         """Notes what kind of line this is, yields its pause, and returns it without block marks."""
         follows_text, self._after_blank_line = not self._after_blank_line, not line.strip(" \t\r>")
         self._in_heading, self._in_item = bool(_HEADING.match(line)), bool(BLOCK_MARK.match(line))
-        if self._is_indented_code(line, follows_text) or _NOT_PROSE.match(line):
-            self._code_is_announced = bool(_ANNOUNCES_CODE.search(line)) or (
-                self._code_is_announced and line.lstrip().startswith(":")
-            )
-            self._skips_line = True
+        is_option = bool(self._in_directive and _DIRECTIVE_OPTION.match(line))
+        self._in_directive = is_option or bool(_DIRECTIVE.match(line))
+        is_code = self._is_code(line, follows_text)
+        self._skips = is_code or is_option or bool(_NOT_PROSE.fullmatch(line))
+        if self._skips:
+            if self._in_directive and _ANNOUNCES_CODE.search(line):
+                self._announced_at = self._indent
             return ""
-        fence = _FENCE.match(line)
-        if fence and not (fence[1] == "~~~" and follows_text and _RULE.fullmatch(line)):
-            self._skip_until = re.compile(rf"^[\s>]*{fence[1]}+\s*$|(?<=[^\s`\"'])```\s*$")
-            yield Pause(PARAGRAPH_PAUSE_S)
-            return ""
-        if hidden := _HIDDEN_ELEMENT.match(line):
-            self._skip_until = re.compile(f"</{hidden[1]}>" if hidden[1] else "-->")
-            return line
         if _RULE.fullmatch(line):
             yield Pause(HEADING_PAUSE_S)
             return ""
@@ -125,23 +110,35 @@ class LayoutParser:
             yield Pause(PARAGRAPH_PAUSE_S)
         return _BLOCK_MARKS.sub("", line)
 
-    def _is_indented_code(self, line: str, follows_text: bool) -> bool:
+    def _is_code(self, line: str, follows_text: bool) -> bool:
+        """Whether a line is indented code, or follows Python's prompt. Prose never is."""
         if not line.strip():
             return False
-        indent = len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
-        if not 0 < self._code_indent <= indent:
-            begins = not follows_text and (self._code_is_announced or _INDENTED_CODE.match(line))
-            self._code_indent = indent if begins else 0
-        return bool(self._code_indent)
+        self._indent = len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
+        if self._announced_at is not None and self._indent <= self._announced_at:
+            self._announced_at = None
+        if prompt := _PYTHON_PROMPT.match(line):
+            return is_statement(prompt[1])
+        if self._announced_at is not None:
+            return not is_prose(line)
+        if self._indent >= 4 and (self._skips or 0 < self._code_indent < self._indent):
+            return not is_prose(line)
+        begins = self._indent >= 4 and not follows_text and is_statement(line)
+        self._code_indent = self._indent if begins else 0
+        return begins
 
-    def _without_cut_off_end(self, text: str, end: str) -> str:
-        """Drops a tag or a link that is cut off at the end, and arranges to skip its other half."""
-        for start, closer in _CUT_OFF:
-            if cut := start.search(text):
-                self._skip_until = closer
-                return text[: cut.start()]
+    def _without_cut_off_address(self, text: str, end: str) -> str:
+        """Drops the rest of an address that the last sentence began, and notes a new such one."""
+        if self._cut_off and (rest := self._cut_off.match(text)):
+            text = text[rest.end() :]
+            if not (text or end or rest[0].endswith(")")):
+                return ""
+        self._cut_off = None
+        if not end and (link := _LINK_AT_END.search(text)):
+            self._cut_off = _REST_OF_LINK
+            return text[: link.start()]
         if not end and _ADDRESS_AT_END.search(text):
-            self._skip_until = _ADDRESS_END
+            self._cut_off = _REST_OF_ADDRESS
         return text
 
 

@@ -4,39 +4,53 @@ A sentence has to be spoken while its closing marks are still unwritten. So each
 alone, by what stands beside it.
 """
 
-import html
+from html import unescape
+from html.entities import html5
 
 import regex
 
 from tokenwire_router.speech.preprocess.rewrites import Rewrites
+from tokenwire_router.speech.preprocess.tags import strip_tags
 
-_ATTRIBUTES = r"""(?:\s+[\w:-]+=(?:"[^"]*"|'[^']*'|[^\s<>]+)[^<>]*)?\s*/?"""
-_WITHIN_A_WORD = "a|b|i|u|s|em|strong|code|sub|sup|span|mark|small|kbd"
+# Where a link leads. A plain word in its place may be an aside, as in [Ann](laughing).
+_LINK_TARGET = r"(?:(?=[^\s()]*(?:/|#|\w[.:]\w))[^\s()]*(?:\([^\s()]*\)[^\s()]*)?)?"
+# As in Pandoc, a dollar sign that closes a formula has no space before it and no digit after it.
+_FORMULA = (
+    r"(?<![A-Za-z\d$])\$(?![\s$])((?:\\[A-Za-z]++|sin|cos|tan|log"
+    r"|(?!or|to|in|is|at|of|vs)[A-Za-z]{1,2}+(?![A-Za-z])|[^$\\A-Za-z\u3400-\u9fff])+)"
+    r"(?<![\s(/–-])\$(?![A-Za-z$]| ?\d)"
+)
 _EMOJI = regex.compile(
     r"(?:[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]"
     r"[\u200d\U000e0020-\U000e007f]*|[\u2500-\u25ff✓✗★☆•])+"
 )
 
-_strip_marks = Rewrites(
-    (r"<!--.*?-->|<[!?][A-Za-z][^<>]*>", ""),
+_before_tags = Rewrites(
+    (r"<!--.*?-->|<!--|<(?i:!doctype|\?xml) [^<>]*>", ""),
     (r"`</?([A-Za-z][\w-]*) ?/?>`", r"\1"),
     (r"(?<=\w) <https?://[^\s<>]+>`_+", ""),  # a link of reStructuredText
     (r"<((?:https?://|[\w.+-]+@)[^\s<>]+)>", r"\1"),
     (r"</t[dh]>", "|"),
-    (rf"</?(?:{_WITHIN_A_WORD}){_ATTRIBUTES}>", ""),
-    (r"(?<=[A-Za-z])<([A-Z]\w*|int|str|string|bool|float)>", r" \1"),  # List<int>
-    (rf"</?[A-Za-z][\w:-]*{_ATTRIBUTES}>", " "),
-    (r"<([A-Za-z]+(?: [A-Za-z]+)+)>(?!\w)", r"\1"),  # <your name>
-    (r"&#?\w{1,8};", lambda entity: html.unescape(entity[0])),
+)
+_strip_marks = Rewrites(
+    (r"(?<=\w)<(?=[^\W\d_](?:[^<>|]*\w)?>(?!\w))", " <"),  # List<int>
+    (r"<([^\W\d_](?:[^<>|]*\w)?)>(?!\w)", r"\1"),  # <Enter>, <your name>
+    (r"&(#?\w{1,8};)", lambda m: unescape(m[0]) if m[1] in html5 or m[1][0] == "#" else m[0]),
+    (r"\$\$([^$]*[=\\^][^$]*)\$\$|^\$\$$", r"\1"),
+    (_FORMULA, r"\1"),
     (r"\s#+\s*$|^[\s|:*_=+-]+$", ""),
-    (r"\]\([^\s()]*(?:\([^\s()]*\)[^\s()]*)?(?: \"[^\"]*\")?\)?", ""),  # where links lead
-    (r"(?<=[A-Za-z`*])\]\[[\w -]*\]|\[\^\w+\]| ?\[\d+\]_|\[![A-Z]+\]", ""),
-    (r"(?:(?<=\w\w)|(?<=[.,;”\"。，]))(?:\[[1-9]\d{0,2}(?:[,–-] ?\d+)*\])+", ""),  # footnotes
+    (rf"\]\({_LINK_TARGET}(?: \"[^\"]*\")?\)", ""),
+    (r"(?<=[A-Za-z`*\]])\]\[(?:\d*|\w+[_-][\w-]+)\]", ""),  # the name of a link's definition
+    (r"\[\^\w+\]| ?\[\d+\]_|(?<=\[)!(?=[A-Z]+\])", ""),
+    # Footnotes, but not an index in code
+    (r"(?:(?<=\w\w)|(?<=[.,;”\"。，]))(?:\[[1-9]\d{0,2}(?:[,–-] ?\d+)*\])++(?!`| ?=|\.\w)", ""),
+    (r"(?<=\w)\](?=[\[(]?\w)", " "),
     (r"(?<=[A-Za-z\d)])\[", " "),
     (r"(?<=\d)\*\*(?=\d)", "^"),
     (r"!?\[|\]", ""),
-    (r":[a-z:]+:`~?|`_+(?!\w)|~~|`|(?<!\S):[a-z_]{3,}:(?!\S)", ""),
-    (r"::$", ":"),
+    (r"(?<!\w):[a-z:]+:`~?(?=[^`]+`)|`_+(?!\w)|~{2,}|`", ""),
+    (r"(?<!\S):(?:[a-z]+(?:_[a-z]+)+|tada|smile|smiley|wink|joy|thumbsup|sparkles):(?!\S)", ""),
+    (r"^\.\. ([\w-]+):(?=:)|:(?=:$)", r"\1"),
     (r"\\(?=[^\w\s])", ""),
     # Emphasis touches a word on at least one side. In 2 * 3, 2*3 and snake_case it is none.
     (r"\*{2,}|(?<![\d\s])\*|\*(?![\d\s])|(?<!\d)\*(?=\d)|(?<=\d)\*(?!\d)", ""),
@@ -55,4 +69,5 @@ _tidy_punctuation = Rewrites(
 
 def strip_markup(text: str) -> str:
     """Takes inline marks, tags and emoji out of a sentence."""
-    return _tidy_punctuation(_EMOJI.sub("\0", _strip_marks(text))).strip()
+    text = _strip_marks(strip_tags(_before_tags(text)))
+    return _tidy_punctuation(_EMOJI.sub("\0", text)).strip()

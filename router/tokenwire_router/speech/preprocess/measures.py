@@ -2,7 +2,7 @@
 
 import re
 
-from tokenwire_router.speech.preprocess.rewrites import Match, Rewrites, any_of
+from tokenwire_router.speech.preprocess.rewrites import Match, Rewrites, any_of, pad_with_spaces
 
 AMOUNT = r"(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)"
 
@@ -104,7 +104,10 @@ verbalize_measures = Rewrites(
         rf"(\d(?: ?{UNIT}|[kKM]| [a-z]+)?) ?/ ?({any_of(*_PER)})\b(?!/)",
         lambda m: f"{m[1]} per {_PER[m[2]][0]}",
     ),
-    (rf"(?P<sign>{CURRENCY}) ?(?P<amount>{AMOUNT})(?P<size>{_MAGNITUDE})?", _money),
+    (
+        rf"(?P<sign>{CURRENCY}) ?(?P<amount>{AMOUNT})(?P<size>{_MAGNITUDE})?",
+        lambda m: pad_with_spaces(_money(m), m),
+    ),
     (r"""\b(\d)['’′] ?(\d\d?)(?:["”″]|'')""", r"\1 foot \2"),
     (r"\b(\d+h) ?(\d+)m\b", r"\1 \2min"),
     (r"\b(\d+)m ?(\d+s)\b", r"\1min \2"),

@@ -52,15 +52,16 @@ class SegmentBuilder:
         tags: Collection[str] = (),
     ) -> None:
         self._verbalized_languages = _VERBALIZERS.keys() & languages if normalize else set()
-        self._language = languages[0] if languages else OTHER
+        self._language = self._likeliest = languages[0] if languages else OTHER
         self._placeholders = {tag: chr(_FIRST_PLACEHOLDER + n) for n, tag in enumerate(tags)}
         self._tags = {ord(placeholder): tag for tag, placeholder in self._placeholders.items()}
         self._layout = LayoutParser()
         self._pauses: list[Pause] = []
         self._has_spoken = False
 
-    def build(self, sentence: str) -> Segment:
-        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", sentence))
+    def build(self, sentence: str, text: str) -> Segment:
+        """Makes the segment of a sentence. `text` is what the `BlockFilter` has left of it."""
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
         if self._placeholders:
             text = re.sub(any_of(*self._placeholders), lambda tag: self._placeholders[tag[0]], text)
         lines: list[ProseLine] = []
@@ -89,7 +90,7 @@ class SegmentBuilder:
 
         A text with no sign of its language, such as "42", is in that of the one before.
         """
-        self._language = detect_language(text, self._language)
+        self._language = detect_language(text, self._language, self._likeliest)
         if self._language in self._verbalized_languages:
             text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
             text = _VERBALIZERS[self._language](verbalize_addresses(text, self._language))
