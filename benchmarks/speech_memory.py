@@ -18,7 +18,7 @@ from tests.support.speech import (
     utterance,
 )
 
-SENTENCE = "On March 5, 2024, the **committee** spent $12.50 on tea and nobody knows quite why. "
+SENTENCE = "On March 5, the **committee** spent $12 on tea and cake and nobody knows quite why. "
 TOKENS_PER_SENTENCE = 100
 BYTES_PER_SENTENCE = TOKENS_PER_SENTENCE * 960 * 2  # at 48 kHz
 ALLOWED_GROWTH = 1.1

@@ -52,6 +52,8 @@ class Seconds(click.FloatRange):
 
 PORT = click.IntRange(0, 65535)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# TOKENWIRE_VERSION is likelier to hold an image's tag than to ask for this.
+version_flag = click.version_option(package_name="tokenwire", allow_from_autoenv=False)
 
 
 def restore_sigint() -> None:

@@ -12,6 +12,7 @@ from tokenwire_common.commands import (
     CommaSeparated,
     model_flags,
     restore_sigint,
+    version_flag,
 )
 from tokenwire_common.logs import start_logging
 from tokenwire_common.security import LinkSecurity
@@ -32,7 +33,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
     required=True,
     help="A worker, or a name that resolves to several. Repeats.",
 )
-@click.version_option(package_name="tokenwire")
+@version_flag
 def router(worker: tuple[str, ...], **flags: Any) -> None:
     """Serve the OpenAI API in front of workers.
 
@@ -53,7 +54,7 @@ def router(worker: tuple[str, ...], **flags: Any) -> None:
 
 
 @click.group(context_settings=CONTEXT_SETTINGS, commands=[say, status, voices])
-@click.version_option(package_name="tokenwire")
+@version_flag
 def tokenwire() -> None:
     """OpenAI-compatible text and speech from your own models."""
 

@@ -45,7 +45,7 @@ def router(workers):
 def speaking_router(workers):
     """One that can serve every route."""
     with Cluster() as cluster:
-        speaker = replay_speech_worker(cluster, [utterance(2)], step_s=0)
+        speaker = replay_speech_worker(cluster, [utterance(20)], step_s=0)
         yield add_reference_voice(cluster.router([workers["hermes"], speaker]))
 
 

@@ -142,7 +142,10 @@ def test_every_route(speaking_router, method, path):
     if method == "POST":
         statuses = Counter()
         for _ in range(60 if "audio" in path else 300):
-            statuses[status_of(speaking_router, method, path, fuzzer.body(*POSTS[path]))] += 1
+            body = fuzzer.body(*POSTS[path])
+            if path == SPEECH and isinstance(body["input"], str):
+                body["input"] = body["input"][:20]  # the replayed speech is too short for more
+            statuses[status_of(speaking_router, method, path, body)] += 1
             if path == VOICES:
                 call(speaking_router, f"{VOICES}/fuzzed", method="DELETE")
         assert min(statuses[200], statuses[400]) > statuses.total() / 10, statuses

@@ -43,7 +43,7 @@ AudioBufferSourceNode.prototype.start = function (at) {
 def router(module_cluster):
     workers = [
         replay_speech_worker(module_cluster, [utterance()], step_s=0.01),
-        replay_orpheus_worker(module_cluster, [frames(12)], name="veena", step_s=0),
+        replay_orpheus_worker(module_cluster, [frames(24)], name="veena", step_s=0),
         module_cluster.worker(
             spark_checkpoint(), "--served-name", "tiny", "--engine", "transformers"
         ),
@@ -110,7 +110,7 @@ def test_a_model_with_fixed_voices_offers_only_those(page, router):
     with page.expect_request(re.compile(SPEECH)) as sent:
         speak(page, TEXT)
     assert sent.value.post_data_json["instructions"] == "Calm"
-    expect(page.locator("#replay")).to_have_js_property("duration", 1.024)
+    expect(page.locator("#replay")).to_have_js_property("duration", 2.048)
 
 
 def test_long_text_is_not_cut_and_a_failure_keeps_the_earlier_audio(page, router):
@@ -156,7 +156,7 @@ def test_a_created_voice_is_chosen_and_speaks(page, router):
     style = get(router, f"{VOICES}/Zo%C3%AB%20&%20co").json()["style"]
     assert (style["gender"], style["pitch"], style["speed"]) == ("male", "very_low", "moderate")
 
-    speak(page, f"{TEXT} " * 40)
+    speak(page, "The tiny model says little. " * 40)
     expect(page.locator("#playback")).to_contain_text("Playing")
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#replay")).to_be_visible()

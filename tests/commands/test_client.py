@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.audio import assert_same_waveform, from_pcm, play, to_wav
+from tests.support.audio import assert_same_waveform, flac_length, from_pcm, play, to_wav
 from tests.support.clients import call, get
 from tests.support.processes import free_port, program, wait_until
 from tests.support.spark import END_ID
@@ -26,7 +26,7 @@ from tests.support.speech import (
     utterance,
 )
 
-SEQUENCES = [utterance(9), utterance(2), [END_ID], [END_ID], [END_ID]]
+SEQUENCES = [utterance(60), utterance(30), [END_ID], [END_ID], [END_ID]]
 TWO_SENTENCES = "This is the first sentence of the text, café and all.\nAnd this is the second one."
 SAY = ["say", "--voice", "reference", "--seed", "0"]
 
@@ -61,7 +61,7 @@ def client(router, tmp_path):
 def test_an_argument_a_file_and_a_pipe_give_the_routers_own_wav(router, client, tmp_path):
     body = {"model": "spark", "input": TWO_SENTENCES, "voice": "reference", "seed": 0}
     expected = from_pcm(call(router, SPEECH, body | {"response_format": "pcm"}).body)
-    assert len(expected) == (9 + 2) * 480
+    assert len(expected) == (60 + 30) * 480
     (tmp_path / "notepad.txt").write_text(TWO_SENTENCES, "utf-16", newline="\r\n")
 
     for source, piped in [([TWO_SENTENCES], ""), (["-f", "notepad.txt"], ""), ([], TWO_SENTENCES)]:
@@ -83,7 +83,7 @@ def test_mp3_goes_to_a_pipe_while_a_terminal_shows_progress(client):
         while piece := output.read(1024):
             shown += piece
 
-    assert len(play(result.stdout, "mp3")) >= 9 * 480
+    assert len(play(result.stdout, "mp3")) >= 60 * 480
     assert f"Speaking: {len(result.stdout) / 1000:.2f}kB" in shown.decode()
 
 
@@ -140,11 +140,16 @@ def test_voices_says_what_is_wrong(client, arguments, cause):
 
 
 def test_a_text_too_long_for_one_request_gives_one_file(client, tmp_path):
-    code = "```\n" + ("x" * 70 + "\n") * 850 + "```\n\n"
-    text = f"The first part.\n\n{code}The second part.\n\n{code}The third part."
+    gap = ("." * 70 + "\n") * 850 + "\n"
+    text = f"The first part.\n\n{gap}The second part.\n\n{gap}The third part."
     assert client(*SAY, "-o", "book.flac", input=text.encode()).returncode == 0
-    samples = play((tmp_path / "book.flac").read_bytes(), "flac")
-    assert len(samples) == (9 + 2 + 9) * 480 + 2 * 0.7 * 24_000
+    data = (tmp_path / "book.flac").read_bytes()
+    assert len(play(data, "flac")) == flac_length(data) == (60 + 30 + 60) * 480 + 2 * 0.7 * 24_000
+
+
+def test_flac_states_its_length(client, tmp_path):
+    assert client(*SAY, "Hello.", "-o", "out.flac").returncode == 0
+    assert flac_length((tmp_path / "out.flac").read_bytes()) == 60 * 480
 
 
 def test_voices_deletes_one_by_its_exact_name(router, client):

@@ -30,7 +30,7 @@ def test_each_sentence_comes_with_its_times(stub):
     call = stub.Speak(iter(speak_requests(REPLY, seed=0, sample_rate=16_000)), timeout=TIMEOUT_S)
     first, *responses, last = call
     assert first.info == pb.AudioInfo(content_type="audio/pcm", sample_rate=16_000)
-    assert last.usage.output_tokens == 9 + 2 + 160
+    assert last.usage.output_tokens == 50 + 25 + 160
     assert dict(call.initial_metadata())["x-request-id"]
 
     segments, heard_s = [], 0
@@ -39,7 +39,7 @@ def test_each_sentence_comes_with_its_times(stub):
         if kind_of(response) == "segment":
             segments.append((response.segment.text, round(response.segment.start_s, 3)))
             assert response.segment.end_s == pytest.approx(heard_s)
-    assert segments == list(zip(SENTENCES, (0, 0.18, 0.22), strict=True))
+    assert segments == list(zip(SENTENCES, (0, 1, 1.5), strict=True))
 
 
 def test_text_is_spoken_as_it_comes_and_a_flush_ends_a_sentence(stub):

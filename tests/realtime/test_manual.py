@@ -13,7 +13,7 @@ from tests.support.clients import grpc_address
 from tests.support.realtime import REPLY
 
 DOCS = Path(__file__).parents[2] / "docs"
-SAMPLES_PER_SENTENCE = 9 * 480
+SAMPLES_PER_SENTENCE = 50 * 480
 
 
 def run_example(router, folder, page, language):
@@ -36,7 +36,7 @@ def test_realtime(router, tmp_path):
 
 def test_grpc_from_python(router, tmp_path):
     lines = run_example(router, tmp_path, "grpc-speech.md", "python").splitlines()
-    assert lines == ["0.00 to 0.18 s: The museum opens at nine.", "0.18 to 0.36 s: Tours are free."]
+    assert lines == ["0.00 to 1.00 s: The museum opens at nine.", "1.00 to 2.00 s: Tours are free."]
     assert count_samples(tmp_path / "speech.wav") == 2 * SAMPLES_PER_SENTENCE
 
 

@@ -25,7 +25,7 @@ from tests.support.realtime import (
 
 TEXT = ["text"]
 READ_ALOUD = "Read the user text aloud verbatim. Be calm."
-BYTES_PER_SENTENCE = 9 * 960
+BYTES_PER_SENTENCE = 50 * 960
 
 
 def outcome(events):
@@ -64,7 +64,7 @@ def test_a_spoken_turn(talk):
     [item] = done["output"]
     assert (done["status"], item["status"]) == ("completed", "completed")
     assert item["content"] == [{"type": "output_audio", "transcript": REPLY}]
-    assert done["usage"]["output_token_details"]["audio_tokens"] == 9 * len(SENTENCES)
+    assert done["usage"]["output_token_details"]["audio_tokens"] == 50 * len(SENTENCES)
     assert talk.retrieve(item["id"]) == item
 
 
@@ -145,8 +145,8 @@ def test_a_response_can_be_cancelled_and_replaced_in_one_breath(talk):
     ("heard_ms", "heard"),
     [
         (0, ""),
-        (180, SENTENCES[0]),
-        (220 + 1600, f"{SENTENCES[0]}{SENTENCES[1]} Shall we walk to"),
+        (1000, SENTENCES[0]),
+        (1500 + 1600, f"{SENTENCES[0]}{SENTENCES[1]} Shall we walk to"),
         (10**9, REPLY),
     ],
 )
@@ -171,7 +171,7 @@ def test_truncating_a_running_reply_holds_for_what_it_writes_later(talk):
     while len(audio_in(events)) < BYTES_PER_SENTENCE:
         events.append(talk.receive())
     item_id = events[-1]["item_id"]
-    talk.send("conversation.item.truncate", item_id=item_id, content_index=0, audio_end_ms=180)
+    talk.send("conversation.item.truncate", item_id=item_id, content_index=0, audio_end_ms=1000)
     talk.until("conversation.item.truncated")
     talk.until("response.output_audio_transcript.delta")
     talk.send("response.cancel", response_id=events[-1]["response_id"])

@@ -25,7 +25,7 @@ from tests.support.speech import SPEECH, replay_speech_worker, utterance, wavefo
 
 WIRE_FORMATS = {"pcm": "audio/pcm", "ulaw": "audio/pcmu", "alaw": "audio/pcma"}
 AWKWARD = (
-    "**Dr. Who** paid $3.50 at 10 a.m. today.\n\n```\nx = 1\n```\n"
+    "**Dr. Who** paid $3.00 at 10 a.m. today.\n\n```\nx = 1\n```\n"
     "你好，世界。今天天气很好！ That is all"
 )
 

@@ -13,9 +13,9 @@ from tests.support.speech import (
 # A request's seed picks its first sentence's sequence. Further sentences and retries count on.
 SEQUENCES = [
     utterance(),
-    with_strays(utterance(9)),
-    utterance(2),
-    utterance(1),
+    with_strays(utterance(24)),
+    utterance(20),
+    utterance(16),
     RUNAWAY,  # 4
     [END_ID],
     utterance(9),
@@ -25,6 +25,8 @@ SEQUENCES = [
     [END_ID],  # 10
     [END_ID],
     [END_ID],
+    *[utterance(15)] * 3,  # 13
+    utterance(100),
 ]
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import soxr
 
-from tests.support.audio import assert_same_waveform, from_pcm, pitch_hz, play, snr_db
+from tests.support.audio import assert_same_waveform, flac_length, from_pcm, pitch_hz, play, snr_db
 from tests.support.clients import CHAT, call, chat_body, get, open_request, raw_request, sdk
 from tests.support.processes import wait_until
 from tests.support.speech import (
@@ -53,7 +53,10 @@ def test_the_sdk_gets_one_whole_file_for_several_sentences(router, name):
         extra_body={"seed": 0},
     )
     assert reply.response.headers["Content-Type"] == CONTENT_TYPES[name]
-    played, expected = play(reply.content, name), soxr.resample(waveform(160, 9, 2), 16_000, 24_000)
+    played, expected = (
+        play(reply.content, name),
+        soxr.resample(waveform(160, 24, 20), 16_000, 24_000),
+    )
     assert 0 <= len(played) - len(expected) <= (0.09 * 24_000 if name in ("mp3", "aac") else 0)
     # The seeded codec hums at one frequency above its noise.
     assert pitch_hz(played, 24_000) == pytest.approx(pitch_hz(expected, 24_000), abs=2)
@@ -70,7 +73,7 @@ def test_g711_is_8_khz_without_being_asked(router, name, content_type):
 def test_openais_model_names_reach_the_speech_model_and_mp3_is_the_default(router, model):
     reply = call(router, SPEECH, {"model": model, "input": "Hi", "voice": "reference", "seed": 1})
     assert reply.headers["Content-Type"] == "audio/mpeg"
-    assert len(play(reply.body, "mp3")) > 9 * 480
+    assert len(play(reply.body, "mp3")) > 24 * 480
 
 
 def test_openais_model_names_can_be_looked_up(router):
@@ -87,11 +90,11 @@ def test_timestamps_give_each_sentence_as_written_and_its_place(router, speed):
         {"type": "speech.segment", "text": said, "start": start / speed, "end": end / speed}
         for said, start, end in [
             ("It costs **$5**.", 0, 3.2),
-            ("OK. 🙂 Yes. No.", 3.9, 4.08),
-            ("That is all.", 4.08, 4.12),
+            ("OK. 🙂 Yes. No.", 3.9, 4.38),
+            ("That is all.", 4.38, 4.78),
         ]
     ]
-    assert len(audio_of(timed)) == len(audio_of(plain)) == round(4.12 * 32_000 / speed)
+    assert len(audio_of(timed)) == len(audio_of(plain)) == round(4.78 * 32_000 / speed)
     assert not any("text" in event for event in plain)
     assert call(router, SPEECH, speech_body(timestamps=True)).error["param"] == "timestamps"
 
@@ -128,7 +131,7 @@ def test_sentences_take_successive_seeds_and_arrive_in_order_without_stray_token
         router, input="Dr. One is here. 第二。\n\n---\n\n**Here is three!** Four", seed=0
     )
     rule = np.zeros(16_000)
-    assert_same_waveform(samples, np.concatenate([waveform(160, 9), rule, waveform(2, 1)]))
+    assert_same_waveform(samples, np.concatenate([waveform(160, 24), rule, waveform(20, 16)]))
 
 
 def test_numbers_are_spelled_out_unless_normalize_is_false(router):
@@ -149,7 +152,7 @@ def test_a_text_with_nothing_to_say_gives_a_short_silence(router):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_runaway_or_empty_sentence_is_tried_again(router, stream):
     samples = speak(router, input="Fine. Trouble.", seed=3, stream=stream)
-    assert_same_waveform(samples, waveform(1, 9))
+    assert_same_waveform(samples, waveform(16, 9))
 
 
 @pytest.mark.parametrize(("seed", "cause"), [(7, "past its budget"), (10, "no audio")])
@@ -157,6 +160,24 @@ def test_a_sentence_that_fails_three_times_is_an_error(router, seed, cause):
     reply = call(router, SPEECH, speech_body(seed=seed, stream=False))
     assert (reply.status, reply.error["code"]) == (500, "speech_failed")
     assert cause in reply.error["message"]
+
+
+def test_a_sentence_that_ends_far_too_soon_is_tried_again_or_fails(router):
+    text = "This sentence has so many characters that no model can say them in a third of a second."
+    assert len(speak(router, input=text, seed=14, stream=False)) == 100 * 320
+    reply = call(router, SPEECH, speech_body(input=text, seed=13, stream=False))
+    assert reply.error["code"] == "speech_failed" and "ended after 0.3 s" in reply.error["message"]
+    assert len(speak(router, input="Not so long.", seed=13, speed=4)) == 15 * 320 / 4
+
+
+@pytest.mark.parametrize("stream_format", ["audio", "sse"])
+@pytest.mark.parametrize("stream", [{}, {"stream": False}, {"stream": True}], ids=str)
+def test_flac_states_its_length_unless_a_stream_is_asked_for(router, stream_format, stream):
+    body = speech_body(response_format="flac", stream_format=stream_format, seed=6, **stream)
+    reply = call(router, SPEECH, body)
+    data = audio_of(reply.events) if stream_format == "sse" else reply.body
+    assert flac_length(data) == (0 if stream.get("stream") else 9 * 320)
+    assert_same_waveform(play(data, "flac", 16_000), waveform(9))
 
 
 def test_streams_decoded_together_each_get_their_own_audio(router):

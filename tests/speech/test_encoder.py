@@ -6,7 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.audio import assert_same_waveform, from_pcm, pitch_hz, play, snr_db, tone
+from tests.support.audio import (
+    assert_same_waveform,
+    flac_length,
+    from_pcm,
+    pitch_hz,
+    play,
+    snr_db,
+    tone,
+)
 from tokenwire_router.speech.audio.encoder import AudioEncoder
 from tokenwire_router.speech.audio.formats import FORMATS
 
@@ -52,7 +60,7 @@ def test_a_buffered_file_has_its_true_length(name):
         with wave.open(io.BytesIO(file.getvalue())) as wav:
             assert wav.getnframes() == 48_000
     if name == "flac":
-        assert int.from_bytes(file.getvalue()[22:26]) == 48_000
+        assert flac_length(file.getvalue()) == 48_000
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.4, 0.5, 0.9, 1.25, 2, 3, 4])

@@ -46,8 +46,8 @@ from tokenwire_router.speech.audio.formats import FORMATS
 
 TARA = {"model": "orpheus", "voice": "tara", "sample_rate": None}
 TEXT_MODEL = CHAT_MODELS["hermes"]
-DAMAGED = [65, *frames(1, seed=9)[:3], *frames(3, seed=1)[:-1], *frames(1, seed=9)[:5], END_ID]
-SEQUENCES = [frames(6), DAMAGED, frames(1)[:-1] * 99, frames(2, seed=3), frames(48, seed=4)]
+DAMAGED = [65, *frames(1, seed=9)[:3], *frames(5, seed=1)[:-1], *frames(1, seed=9)[:5], END_ID]
+SEQUENCES = [frames(14), DAMAGED, frames(1)[:-1] * 99, frames(2, seed=3), frames(48, seed=4)]
 RELEASED_VOICE = Path(__file__).with_name("released_voice.json")
 
 
@@ -80,13 +80,13 @@ def prompt_length(router, **fields):
 @pytest.mark.parametrize("stream", [True, False])
 def test_every_sample_arrives_at_24_khz_whatever_strays_the_model_writes(router, stream):
     samples = speak(router, **TARA, input="One. And the next.", seed=0, stream=stream)
-    assert_same_waveform(samples, np.concatenate([sound(6), sound(3, seed=1, noise_seed=1)]))
+    assert_same_waveform(samples, np.concatenate([sound(14), sound(5, seed=1, noise_seed=1)]))
 
 
 def test_a_front_end_that_decodes_the_codes_itself_gets_them_from_completions(router):
-    body = {"model": "orpheus", "prompt": "tara: Hello.", "max_tokens": 99, "seed": 0}
+    body = {"model": "orpheus", "prompt": "tara: Hello.", "max_tokens": 200, "seed": 0}
     text = call(router, "/v1/completions", body).json()["choices"][0]["text"]
-    assert text == "".join(f"<custom_token_{token - FIRST_ID + 10}>" for token in frames(6))
+    assert text == "".join(f"<custom_token_{token - FIRST_ID + 10}>" for token in frames(14))
     assert call(router, "/v1/completions", body | {"model": "spark"}).status == 400
     assert call(router, CHAT, chat_body(model="orpheus")).status == 400
 
@@ -95,7 +95,7 @@ def test_a_front_end_that_decodes_the_codes_itself_gets_them_from_completions(ro
 def test_every_format_holds_the_speech(router, name):
     reply = call(router, SPEECH, speech_body(**TARA, response_format=name, stream=False))
     rate = FORMATS[name].default_rate
-    played, expected = play(reply.body, name, rate), soxr.resample(sound(6), 24_000, rate)
+    played, expected = play(reply.body, name, rate), soxr.resample(sound(14), 24_000, rate)
     assert 0 <= len(played) - len(expected) <= (0.09 * rate if name in ("mp3", "aac") else 0)
     if name not in ("mp3", "aac", "opus"):  # which do not keep the shape of noise
         assert snr_db(played, expected) > 20
@@ -105,18 +105,23 @@ def test_a_frame_that_repeats_without_end_is_tried_again(router):
     assert_same_waveform(speak(router, **TARA, seed=2), sound(2, seed=3, noise_seed=3))
 
 
+def test_a_sentence_that_ends_far_too_soon_is_tried_again(router):
+    samples = speak(router, **TARA, input="Two frames cannot hold all this.", seed=3, stream=False)
+    assert_same_waveform(samples, sound(48, seed=4, noise_seed=4))
+
+
 def test_a_chat_reply_is_spoken(router):
     audio = {"model": "orpheus", "voice": "onyx", "format": "pcm16", "seed": 0}
     body = chat_body(modalities=["text", "audio"], audio=audio)
     with sdk(router).chat.completions.stream(**body) as stream:
         data = stream.get_final_completion().choices[0].message.audio.data
-    expected = np.concatenate([sound(6), sound(3, seed=1, noise_seed=1)])
+    expected = np.concatenate([sound(14), sound(5, seed=1, noise_seed=1)])
     assert_same_waveform(from_pcm(base64.b64decode(data)), expected)
 
 
 def test_grpc_gives_the_same_audio_for_any_split_of_the_text(router):
     text = "When the long winter had at last come to its bitter end, we all went out."
-    expected = np.concatenate([sound(6), sound(3, seed=1, noise_seed=1)])
+    expected = np.concatenate([sound(14), sound(5, seed=1, noise_seed=1)])
     with speech_stub(router) as stub:
         for parts in ([text], text):
             requests = speak_requests(*parts, model="orpheus", voice="tara", seed=0)
@@ -127,7 +132,7 @@ def test_a_realtime_session_speaks_with_the_model_that_has_its_voice(router):
     with talking(router) as talk:
         talk.update(audio={"output": {"voice": "tara"}})
         talk.add(message("Hello."))
-        assert_same_waveform(from_pcm(audio_in(talk.respond())), np.tile(sound(6), 2))
+        assert_same_waveform(from_pcm(audio_in(talk.respond())), np.tile(sound(14), 2))
 
 
 def test_tags_reach_the_model_and_numbers_are_put_in_words(router):
@@ -151,7 +156,7 @@ def test_the_listing_says_which_models_have_each_voice(router):
 
 
 def test_openais_model_name_finds_the_model_that_has_the_voice(router):
-    assert_same_waveform(speak(router, **TARA | {"model": "tts-1"}), sound(6))
+    assert_same_waveform(speak(router, **TARA | {"model": "tts-1"}), sound(14))
     assert call(router, VOICES, {"name": "new", "global_codes": REFERENCE_VOICE}).status == 200
     assert_same_waveform(speak(router, model="tts-1", voice="new"), waveform(9))
 
@@ -163,7 +168,7 @@ def test_the_commands_list_a_models_own_voice_and_speak_with_it(router, tmp_path
 
     assert re.search(r"(?m)^tara +with its model +orpheus$", run("voices"))
     run("say", "Hello.", "--voice", "tara", "-o", tmp_path / "out.pcm")
-    assert_same_waveform(from_pcm((tmp_path / "out.pcm").read_bytes()), sound(6))
+    assert_same_waveform(from_pcm((tmp_path / "out.pcm").read_bytes()), sound(14))
 
 
 def test_a_voice_file_of_the_first_release_speaks_as_it_did(router, module_cluster):

@@ -4,7 +4,7 @@ import signal
 import numpy as np
 import pytest
 
-from tests.support.audio import assert_same_waveform, from_pcm, play
+from tests.support.audio import assert_same_waveform, flac_length, from_pcm, play
 from tests.support.chat_models import CHAT_MODELS, TOOLS
 from tests.support.clients import (
     CHAT,
@@ -31,12 +31,11 @@ from tests.support.speech import (
 )
 
 REPLY = "**Dr. Who** is here. He has 2 hearts!\n\nBye"
-SPOKEN_REPLY = np.concatenate([waveform(9, 2), np.zeros(11_200), waveform(1)])
 LONG_REPLY = "Hello there. " + "And so on " * 500
 MODEL = CHAT_MODELS["hermes"]
 BUSY_REPLY = "<think>Hm. Yes. So.</think>Let me see." + MODEL.write_call("get_time", {})
 REPLIES = [MODEL.encode(text) for text in (REPLY, LONG_REPLY, "", BUSY_REPLY)]
-SPEECH_SEQUENCES = [utterance(9), utterance(2), utterance(1), RUNAWAY, RUNAWAY, RUNAWAY]
+SPEECH_SEQUENCES = [utterance(24), utterance(20), utterance(9), RUNAWAY, RUNAWAY, RUNAWAY]
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +51,10 @@ def router(module_cluster, text_worker):
     return add_reference_voice(module_cluster.router([text_worker, speech], *flags))
 
 
+def spoken_reply():
+    return np.concatenate([waveform(24, 20), np.zeros(11_200), waveform(9)])
+
+
 def spoken_body(audio=None, **fields):
     defaults = {"voice": "reference", "format": "pcm16", "sample_rate": 16_000, "seed": 0}
     return chat_body(modalities=["text", "audio"], audio=defaults | (audio or {}), **fields)
@@ -65,7 +68,12 @@ def test_a_whole_reply_has_its_audio_and_transcript(router):
     [choice] = sdk(router).chat.completions.create(**spoken_body({"format": "wav"})).choices
     audio = choice.message.audio
     assert (audio.transcript, choice.message.content, choice.finish_reason) == (REPLY, None, "stop")
-    assert_same_waveform(play(base64.b64decode(audio.data), "wav", 16_000), SPOKEN_REPLY)
+    assert_same_waveform(play(base64.b64decode(audio.data), "wav", 16_000), spoken_reply())
+
+
+def test_a_whole_replys_flac_states_its_length(router):
+    [choice] = sdk(router).chat.completions.create(**spoken_body({"format": "flac"})).choices
+    assert flac_length(base64.b64decode(choice.message.audio.data)) == len(spoken_reply())
 
 
 @pytest.mark.parametrize("name", ["pcm16", "flac"])
@@ -76,7 +84,7 @@ def test_a_stream_has_the_same_and_ends_as_openais_does(router, name):
     assert "".join(delta.get("transcript", "") for delta in deltas) == REPLY
     data = b"".join(base64.b64decode(delta.get("data", "")) for delta in deltas)
     samples = from_pcm(data) if name == "pcm16" else play(data, name, 16_000)
-    assert_same_waveform(samples, SPOKEN_REPLY)
+    assert_same_waveform(samples, spoken_reply())
 
     first, *_, last_audio, finish = choices_of(events)
     assert first["delta"]["role"] == "assistant" and not deltas_of(events)
@@ -122,7 +130,7 @@ def test_reasoning_and_tool_calls_are_sent_but_not_spoken(router):
     message = choice.message
     assert (message.reasoning_content, message.audio.transcript) == ("Hm. Yes. So.", "Let me see.")
     assert (message.tool_calls[0].function.name, choice.finish_reason) == ("get_time", "tool_calls")
-    assert_same_waveform(from_pcm(base64.b64decode(message.audio.data)), waveform(9))
+    assert_same_waveform(from_pcm(base64.b64decode(message.audio.data)), waveform(24))
 
 
 def test_a_reply_with_no_content_has_no_audio(router):

@@ -69,7 +69,7 @@ def test_only_two_segments_are_generated_ahead(router, worker):
 
 @pytest.mark.parametrize("name", ["mp3", "aac", "flac", "wav"])
 def test_padding_keeps_a_file_flowing_before_its_first_audio_and_is_not_heard(router, name):
-    data = call(router, SPEECH, speech_body(response_format=name, seed=1)).body
+    data = call(router, SPEECH, speech_body(response_format=name, seed=1, stream=True)).body
     padding = FORMATS[name].padding * 2
     assert data.startswith(padding, FORMATS[name].padding_offset)
     padding = 0.13 * 16_000 if name in ("mp3", "aac") else 0

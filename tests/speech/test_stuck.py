@@ -67,7 +67,7 @@ def test_a_silence_is_held_back_and_dropped_only_if_it_lasts(seed):
 
 PAUSING = [*utterance(9)[:-1], *semantic_ids([7] * 95), *utterance(9)]
 # Three alike, so that it does not matter which take is the first to be heard.
-SEQUENCES = [STUCK, utterance(9), *[utterance()[:-1] + STUCK] * 3, utterance(2), PAUSING]
+SEQUENCES = [STUCK, utterance(9), *[utterance()[:-1] + STUCK] * 3, utterance(20), PAUSING]
 
 
 @pytest.fixture(scope="module")
@@ -106,4 +106,4 @@ def test_a_sentence_that_is_cut_off_is_a_failure(router):
 
 def test_events_of_whole_sentences_get_every_retry(router):
     events = call(router, SPEECH, speech_body(seed=3, stream_format="sse", stream=False)).events
-    assert_same_waveform(from_pcm(audio_of(events)), waveform(2))
+    assert_same_waveform(from_pcm(audio_of(events)), waveform(20))

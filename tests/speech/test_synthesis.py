@@ -16,7 +16,7 @@ from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
 
 RATE = 10  # tokens, codes and samples a second
 BUDGET = 100
-WORDS = "This takes two seconds at the very least"
+WORDS = "This takes two seconds at the very least"  # if it gets stuck, and otherwise 0.8
 
 _codes = itertools.count(1)
 
@@ -83,7 +83,7 @@ class Model:
             self.num_running -= 1
 
 
-def hear(*attempts, is_live=True, pace=1):
+def hear(*attempts, is_live=True, pace=1, words=WORDS):
     """The codes that are heard, with 0 for silence; and the number of cuts, or the failure."""
     model, heard = Model(attempts, pace), []
     speaker = SimpleNamespace(
@@ -100,7 +100,7 @@ def hear(*attempts, is_live=True, pace=1):
     async def play():
         async with asyncio.TaskGroup() as tasks:
             narration = NarrationContext(model, speaker, Playback(is_live=is_live), 0, None, tasks)
-            await SegmentSynthesis(narration, 0, WORDS).play(on_audio)
+            await SegmentSynthesis(narration, 0, words).play(on_audio)
 
     try:
         asyncio.run(play())
@@ -148,3 +148,20 @@ def test_with_nobody_listening_every_bad_attempt_is_replaced():
     good, bad = speech(3), [speech(3) + silence(3) + speech(1), speech(3) + cycle(20)]
     assert hear(*bad, good, is_live=False) == (good, 0)
     assert hear(*bad, bad[0], is_live=False) == (bad[0][:30] + [0] * 3, 1)
+
+
+@pytest.mark.parametrize("rest", [[], silence(2)], ids=["nothing", "silence"])
+def test_an_attempt_that_ends_far_too_soon_is_replaced_or_else_fails(rest):
+    short, good = speech(0.7) + rest, speech(0.8)
+    assert hear(short, short, good, is_live=False) == (good, 0)
+    assert "ended after 0.7 s" in hear(short, short, short, is_live=False)[1]
+    assert "ended after 0.7 s" in hear(short, good)[1]  # its start has been heard
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [("<mischievous> No! <laugh_harder>", 0.1), ("Oh" + "." * 60, 0.1), ("今天天气很好。", 0.6)],
+)
+def test_speech_that_is_rightly_short_passes(words, seconds):
+    said = speech(seconds)
+    assert hear(said, words=words) == (said, 0)

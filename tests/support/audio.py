@@ -81,3 +81,8 @@ def to_wav(samples, rate=16_000):
             wav.setparams((1 if samples.ndim == 1 else samples.shape[1], 2, rate, 0, "NONE", ""))
             wav.writeframes(np.rint(samples * 32768).astype("<i2").tobytes())
         return file.getvalue()
+
+
+def flac_length(data):
+    """The number of samples that a FLAC file's header states. 0 means unknown."""
+    return int.from_bytes(data[22:26])

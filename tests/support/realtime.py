@@ -36,7 +36,7 @@ _REPLIES = [
     "",
 ]
 # With no seed, each sentence has the first of these. With one, the sentences count on from it.
-SENTENCE_TOKENS = (9, 2, 160)
+SENTENCE_TOKENS = (50, 25, 160)
 FAILING_SEED = 3
 
 _EVENT = TypeAdapter(RealtimeServerEvent)

@@ -1,6 +1,7 @@
 """A speech router on the replay engine, and requests for it."""
 
 import base64
+from functools import cache
 
 import numpy as np
 import psutil
@@ -23,12 +24,23 @@ REFERENCE_VOICE = VECTORS["global_ids"].tolist()
 
 
 def utterance(num_tokens=160):
-    """The tokens for which `waveform(num_tokens)` is the reference's audio."""
+    """The tokens for which `waveform(num_tokens)` is the audio. They do for as many letters."""
     return [*semantic_ids(VECTORS["semantic_ids"][:num_tokens]), END_ID]
 
 
 def waveform(*lengths):
-    return np.concatenate([VECTORS["wav" if n == 160 else f"wav_first{n}"] for n in lengths])
+    return np.concatenate([_waveform(n) for n in lengths])
+
+
+@cache
+def _waveform(num_tokens):
+    """The reference's audio where there is one, or else that of the decoder in one go."""
+    if (name := "wav" if num_tokens == 160 else f"wav_first{num_tokens}") in VECTORS:
+        return VECTORS[name]
+    from tokenwire_router.bicodec import BiCodecDecoder
+
+    codes = VECTORS["semantic_ids"][:num_tokens].tolist()
+    return BiCodecDecoder(spark_checkpoint()).decode(codes, REFERENCE_VOICE)
 
 
 def with_strays(tokens):

@@ -21,6 +21,7 @@ from tokenwire_common.commands import (
     StartupError,
     model_flags,
     restore_sigint,
+    version_flag,
 )
 from tokenwire_common.logs import LOG_FORMAT_FLAG, start_logging
 from tokenwire_common.security import LinkSecurity
@@ -100,7 +101,7 @@ from tokenwire_worker.tokenizer_files import with_overrides
 )
 @click.option("--exit-with-stdin", is_flag=True, hidden=True, allow_from_autoenv=False)
 @click.argument("vllm_arguments", nargs=-1, metavar="[-- VLLM_ARGUMENTS]")
-@click.version_option(package_name="tokenwire")
+@version_flag
 def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **flags: Any) -> None:
     """Run a model, and stream its token IDs over gRPC.
 

@@ -46,7 +46,12 @@ class SpeechEvent(msgspec.Struct):
     required=True,
     help=f"The file to write: {_EXTENSIONS}. With -, MP3 goes to standard output.",
 )
-@click.option("--voice", default="alloy", help="One that 'tokenwire voices' lists.")
+@click.option(
+    "--voice",
+    allow_from_autoenv=False,  # TOKENWIRE_VOICE says which voices a worker's model has
+    default="alloy",
+    help="One that 'tokenwire voices' lists.",
+)
 @click.option("--speed", type=float, default=1.0, help="From 0.25 to 4.")
 @click.option("--seed", type=int, help="Makes the result repeatable.")
 @click.option(
@@ -91,7 +96,7 @@ def say(
             if len(parts) == 1:
                 _write(_download(router, request | {"input": parts[0]}), audio)
             else:
-                _write(_download_and_join(router, request, parts), audio)
+                _write(_download_and_join(router, request, parts, audio), audio)
             if audio_format == "wav":
                 _fill_in_wav_sizes(audio)
     except OSError as error:
@@ -121,7 +126,8 @@ def _write(chunks: Iterable[bytes], audio: BinaryIO) -> None:
         threading.Thread(target=keep_clock_running, daemon=True).start()
         try:
             for chunk in chunks:
-                progress.update(audio.write(chunk))
+                size = audio.write(chunk)  # an encoder may also write to the file itself
+                progress.update(audio.tell() - progress.n if audio.seekable() else size)
                 audio.flush()
         finally:
             is_done.set()
@@ -139,11 +145,12 @@ def _download(router: RouterClient, request: dict[str, Any]) -> Iterator[bytes]:
 
 
 def _download_and_join(
-    router: RouterClient, request: dict[str, Any], parts: list[str]
+    router: RouterClient, request: dict[str, Any], parts: list[str], file: BinaryIO
 ) -> Iterator[bytes]:
     """Makes a request for each part, and yields the audio as one file.
 
-    Files of most formats cannot be joined, so it asks for samples and encodes them here.
+    Files of most formats cannot be joined, so it asks for samples and encodes them here. A
+    format that needs its length in the header is written straight to `file`.
     """
     require_extra("speech", "av", "soxr")
     import numpy as np
@@ -153,7 +160,7 @@ def _download_and_join(
     audio_format = FORMATS[request["response_format"]]
     rate = audio_format.default_rate
     request = request | {"response_format": "pcm", "sample_rate": rate}
-    encoder = AudioEncoder(audio_format, rate, rate)
+    encoder = AudioEncoder(audio_format, rate, rate, 1, file if audio_format.needs_length else None)
     yield encoder.header
     for part in filter(str.strip, parts):
         for pcm in _download(router, request | {"input": part}):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,8 +20,11 @@ log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
 
-# A third above the usual pace. Speech that is shorter than this allows has lost some words.
-_FASTEST_LETTERS_PER_SECOND = 20
+# The usual pace is 15 letters a second. Speech that is shorter than these allow has lost words.
+_FASTEST_LETTERS_PER_SECOND = 50
+_FASTEST_LETTERS_PER_SECOND_IF_STUCK = 20
+# The model's tags, such as <laugh>, and a row of signs may rightly take no time.
+_NOT_LETTERS = re.compile(r"(?:<\w+>|[\W_])+")
 
 OnAudio = Callable[[Samples], Awaitable[None]]
 
@@ -92,7 +96,7 @@ class SegmentSynthesis:
         self._index = index
         self._words = words
         self._request = shared.speaker.build_request(words)
-        self._min_duration_s = spoken_length(words) / _FASTEST_LETTERS_PER_SECOND
+        self._num_letters = spoken_length(_NOT_LETTERS.sub(" ", words).strip())
         self._num_attempts = 0
         self._has_sent_sound = False
         self._start_attempt()
@@ -130,15 +134,17 @@ class SegmentSynthesis:
         try:
             reason = await _CodeListener(self._shared, attempt).run(self._request)
             attempt.stream.feed(attempt.repetition.finish())
+            spoken_s = attempt.repetition.num_passed / self._codec.spec.codes_per_second
             if attempt.repetition.is_stuck:
-                spoken_s = attempt.repetition.num_passed / self._codec.spec.codes_per_second
                 self._truncate(attempt, spoken_s)
             elif reason != pb.FINISH_REASON_STOP:
                 self._retry_if_unsent()
                 attempt.has_overrun = True  # the rest may yet prove to be silence
-            elif not attempt.repetition.num_passed:
+            elif not spoken_s:
                 self._retry_if_unsent()
                 raise self._failure("gave no audio")
+            else:
+                self._check_length(spoken_s)
             attempt.stream.finish()
         except Exception as error:  # `_Retried` too, by which `play` turns to the new attempt
             attempt.stream.fail(error)
@@ -160,16 +166,23 @@ class SegmentSynthesis:
             await self._codec.play(attempt.stream, on_decoded)
             if attempt.has_overrun:
                 raise self._failure(f"ran past its budget of {self._request.max_tokens} tokens")
+            self._check_length(silence.sound_s)  # its codes may have been mostly silence
         except _StuckInSilence:
             self._generating.cancel()
             self._truncate(attempt, silence.sound_s)
         for samples in (*held, silence.finish()):
             await on_audio(samples)
 
+    def _check_length(self, spoken_s: float) -> None:
+        """Retries or fails an attempt that ended far too soon to have said its words."""
+        if spoken_s < self._num_letters / _FASTEST_LETTERS_PER_SECOND:
+            self._retry_if_unsent()
+            raise self._failure(f"ended after {spoken_s:.1f} s")
+
     def _truncate(self, attempt: _Attempt, spoken_s: float) -> None:
         """Ends an attempt where it got stuck. It raises on a retry, or on too little speech."""
         self._retry_if_unsent()
-        if spoken_s < self._min_duration_s:
+        if spoken_s < self._num_letters / _FASTEST_LETTERS_PER_SECOND_IF_STUCK:
             raise self._failure(f"got stuck after {spoken_s:.1f} s")
         attempt.is_truncated = True
 

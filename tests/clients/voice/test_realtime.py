@@ -26,7 +26,7 @@ from tests.support.realtime import (
 pytestmark = [pytest.mark.external, pytest.mark.clients]
 
 CLIENTS_PYTHON = Path(__file__).parents[3] / ".venv-clients/bin/python"
-AUDIO_BYTES = len(SENTENCES) * 9 * 960
+AUDIO_BYTES = len(SENTENCES) * 50 * 960
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING, Any, Literal
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FILE_CHUNK_BYTES = 1 << 18
+_EVENT_CHUNK_BYTES = 1 << 15  # some clients read no line of over 64 KiB
 
 
 class CreateSpeechRequest(SpeechOptions, kw_only=True):
@@ -40,7 +43,7 @@ class CreateSpeechRequest(SpeechOptions, kw_only=True):
     input: str
     response_format: str = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
-    stream: bool = True
+    stream: bool | None = None  # None: unless the format needs its length
     timestamps: bool = False
     ref_audio: Any = None  # other servers clone it, so to ignore it would give another voice
 
@@ -57,25 +60,24 @@ class CreateSpeechRequest(SpeechOptions, kw_only=True):
 
 
 async def create_speech(request: web.Request) -> web.StreamResponse:
-    """Speaks the request's text. With `stream: false` and no SSE, it sends a finished file."""
+    """Speaks the request's text. The audio is sent as it is made, or as a finished file."""
     fields = await read_json(request, CreateSpeechRequest)
     router, context = request.app[ROUTER], request[CONTEXT]
     speech = SpeechRequest(fields.model, fields, fields.find_format(fields.response_format))
     text = TextFeed.of(fields.input)
 
     is_sse = fields.stream_format == "sse"
-    if fields.stream or is_sse:
-        speech.is_live = fields.stream
+    needs_length = speech.audio_format.needs_length
+    speech.is_live = not needs_length if fields.stream is None else fields.stream
+    is_whole = not speech.is_live and (needs_length or not is_sse)
+    with SpooledTemporaryFile(MAX_UNREAD_BYTES) if is_whole else nullcontext() as speech.file:
         async with admit_speech(router, context, speech) as narration:
-            reply: _StreamedReply
             if is_sse:
-                reply = _SseReply(request, has_timestamps=fields.timestamps)
-            else:
-                reply = _BinaryReply(request, speech.audio_format)
-            return await reply.send(context, narration, text)
-
-    with SpooledTemporaryFile(MAX_UNREAD_BYTES) as speech.file:
-        async with admit_speech(router, context, speech) as narration:
+                events = _SseReply(request, speech.file, has_timestamps=fields.timestamps)
+                return await events.send(context, narration, text)
+            if not speech.file:
+                body = _BinaryReply(request, speech.audio_format)
+                return await body.send(context, narration, text)
             await narration.speak(text, SpeechSink())
         return await _send_file(request, speech.file, speech.audio_format)
 
@@ -143,10 +145,16 @@ class _BinaryReply(_StreamedReply):
 
 
 class _SseReply(_StreamedReply):
-    """Sends the audio file in server-sent events, with timestamps if they were asked for."""
+    """Sends the audio file in server-sent events, with timestamps if they were asked for.
 
-    def __init__(self, request: web.Request, *, has_timestamps: bool) -> None:
+    If the narration writes to a `file`, that is sent once it is finished.
+    """
+
+    def __init__(
+        self, request: web.Request, file: IO[bytes] | None, *, has_timestamps: bool
+    ) -> None:
         super().__init__(ClientStream(request, sse.CONTENT_TYPE, lambda: self._heartbeat))
+        self._file = file
         self._has_timestamps = has_timestamps
         style = request.app[ROUTER].settings.heartbeat_style
         self._heartbeat = {"comment": sse.COMMENT, "chunk": _audio_event(b""), "off": b""}[style]
@@ -166,6 +174,11 @@ class _SseReply(_StreamedReply):
                 sse.event({"type": "speech.segment", "text": segment.text.strip(), **times})
             )
 
+    async def finish(self, transcript: str) -> None:
+        if self._file:
+            async for chunk in _read_chunks(self._file, _EVENT_CHUNK_BYTES):
+                await self.write_audio(chunk)
+
     def encode_ending(self, narration: "Narration") -> bytes:
         usage = {"input_tokens": narration.input_tokens, "output_tokens": narration.output_tokens}
         usage["total_tokens"] = sum(usage.values())
@@ -183,10 +196,16 @@ async def _send_file(
     request: web.Request, file: IO[bytes], audio_format: AudioFormat
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": audio_format.content_type})
-    response.content_length = size = file.seek(0, os.SEEK_END)
-    file.seek(0)
+    response.content_length = file.seek(0, os.SEEK_END)
     await response.prepare(request)
+    async for chunk in _read_chunks(file, _FILE_CHUNK_BYTES):
+        await response.write(chunk)
+    return response
+
+
+async def _read_chunks(file: IO[bytes], chunk_bytes: int) -> AsyncIterator[bytes]:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
     # No read follows the last write: a client that hung up during it would count as having left.
     while file.tell() < size:
-        await response.write(await asyncio.to_thread(file.read, _FILE_CHUNK_BYTES))
-    return response
+        yield await asyncio.to_thread(file.read, chunk_bytes)

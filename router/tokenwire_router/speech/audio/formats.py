@@ -21,6 +21,7 @@ class AudioFormat:
     # Decoders skip `padding`, any number of times, after the file's first `padding_offset` bytes.
     padding: bytes = b""
     padding_offset: int | None = None
+    needs_length: bool = False  # common readers refuse a file whose header lacks it
 
     @property
     def default_rate(self) -> int:
@@ -65,6 +66,7 @@ FORMATS = {
         codec_options={"frame_size": "480"},
         padding=b"\x01\x00\x00\x00",  # an empty PADDING block, after STREAMINFO
         padding_offset=42,
+        needs_length=True,
     ),
     "wav": AudioFormat(
         "audio/wav",
