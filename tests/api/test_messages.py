@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.agents import (
     ANSWERING,
+    ANTHROPIC_TOOLS,
     CALLING,
     CALLS,
     FORECAST,
@@ -125,12 +126,13 @@ def test_streamed_and_whole_agree_for_any_reply_grouping_and_cut(cluster, name):
 
 @pytest.mark.parametrize("cut", [{"max_tokens": 32}, {"stop_sequences": ["days"]}])
 def test_a_cut_call_is_never_complete(router, cut):
-    events = call(router, MESSAGES, agent_body(MESSAGES, seed=CALLING, stream=True, **cut)).events
+    eager = [tool | {"eager_input_streaming": True} for tool in ANTHROPIC_TOOLS]
+    fields = {"seed": CALLING, "tools": eager, **cut}
+    events = call(router, MESSAGES, agent_body(MESSAGES, stream=True, **fields)).events
     blocks = [event for event in events if "index" in event]
     assert blocks[-1]["delta"]["type"] == "input_json_delta"
-    for stream in (False, True):
-        answer = ask(router, MESSAGES, stream, seed=CALLING, **cut)
-        assert answer == Answer(THOUGHT, REMARK, is_cut_short=True)
+    assert ask(router, MESSAGES, True, **fields) == Answer(THOUGHT, REMARK, is_cut_short=True)
+    assert not ask(router, MESSAGES, False, **fields).calls
 
 
 def test_the_heartbeat_is_a_ping(router):
@@ -162,10 +164,10 @@ def turn(role, **block):
         ({"max_tokens": 0}, 400, "at least 1"),
         ({"temperature": 3}, 400, "temperature"),
         ({"stop_sequences": ["a"] * 33}, 400, "stop_sequences"),
-        (turn("user", type="image", source={}), 400, "'image'"),
+        (turn("user", type="image", source={}) | {"tools": []}, 400, "'image'"),
         (turn("user", type="tool_use", name="f"), 400, "'tool_use'"),
         (turn("assistant", type="tool_use"), 400, "needs a name"),
-        (turn("assistant", type="web_search_tool_result", content={}), 400, "'web_search_tool"),
+        (turn("assistant", type="hologram", content={}), 400, "'hologram'"),
         ({"tools": [{"description": "?"}]}, 400, "no name"),
         ({"tool_choice": {"type": "tool"}}, 400, "needs a name"),
         ({"tool_choice": {"type": "tool", "name": "absent"}}, 400, "'absent'"),

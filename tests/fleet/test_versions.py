@@ -113,9 +113,10 @@ def test_an_alias_follows_the_ready_model_and_the_old_name_is_retired(cluster, s
     v1.kill()
     wait_for(router, "down", v1)
     assert call(router, CHAT, chat_body(model="v1")).error["code"] == "no_worker"
-    for stream in [*streams, Stream(router, model="best")]:
+    lost, kept = sorted(streams, key=lambda stream: stream.events[-1]["model"])
+    lost.assert_failed("worker was lost")
+    for stream in (kept, Stream(router, model="best")):
         stream.assert_whole()
-    assert sorted(stream.num_failovers for stream in streams) == [0, 1]
 
     wait_until(lambda: "v1" not in model_names(router), what="its retirement")
     assert call(router, CHAT, chat_body(model="v1")).status == 404

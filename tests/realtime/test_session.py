@@ -80,7 +80,7 @@ BAD_EVENTS = [
     (create(message("Hi"), previous_item_id="nothing"), "no item 'nothing'"),
     (create({"type": "message", "role": "user"}), "needs content"),
     (create(message("") | {"content": [{"type": "input_text"}]}), "needs text"),
-    (create(message("") | {"content": [{"type": "input_image"}]}), "'input_image'"),
+    (create(message("") | {"content": [{"type": "input_smell"}]}), "'input_smell'"),
     (create(message("") | {"content": [{"type": "input_audio", "audio": ""}]}), "Audio input"),
     (create({"type": "function_call_output", "call_id": "c", "output": ""}), "call_id 'c'"),
     ({"type": "conversation.item.retrieve", "item_id": "nothing"}, "no item 'nothing'"),

@@ -95,11 +95,17 @@ async def _handle(request: web.Request, handler: Handler) -> web.StreamResponse:
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     if context := request.get(CONTEXT):
         response.headers["X-Request-Id"] = context.id
+        if _is_anthropic(request):
+            response.headers["Request-Id"] = context.id
     access.add_cors_headers(request, response)
 
 
+def _is_anthropic(request: web.Request) -> bool:
+    return request.path.startswith("/v1/messages")
+
+
 def _error_response(request: web.Request, error: Failure) -> web.Response:
-    encode = anthropic_errors.error_json if request.path.startswith("/v1/messages") else error_json
+    encode = anthropic_errors.error_json if _is_anthropic(request) else error_json
     response = json_response(encode(error), STATUS[error.kind])
     if error.kind is Kind.UNAUTHENTICATED:
         response.headers["WWW-Authenticate"] = "Bearer"

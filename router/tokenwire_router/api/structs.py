@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 import msgspec
 
 from tokenwire_protos.validation import MAX_CACHE_SALT_CHARS
-from tokenwire_router.errors import bad_request
+from tokenwire_router.errors import bad_request, unsupported
 from tokenwire_router.runtime.limits import MAX_STOP_CHARS, MAX_STOP_STRINGS
 from tokenwire_router.typedefs import Json
 
@@ -17,6 +17,10 @@ UINT32_MAX = 2**32 - 1
 Count = Annotated[int, msgspec.Meta(ge=0, le=UINT32_MAX)]
 ToolName = Annotated[str, msgspec.Meta(pattern=r"^[\w.:/-]{1,128}\Z")]
 CacheSalt = Annotated[str, msgspec.Meta(max_length=MAX_CACHE_SALT_CHARS)]
+
+# A field that would change the answer, and so is refused unless it is empty or false.
+# Fields that are not declared at all are ignored.
+Unsupported = Annotated[Any, "unsupported"]
 
 _FIELD_AT_FAULT = re.compile(r"at `\$\.([^`]+)`$|missing required field `([^`]+)`$")
 
@@ -33,6 +37,20 @@ def to_struct(value: Json, shape: type[T]) -> T:
         field = _FIELD_AT_FAULT.search(str(error))
         message = f"Invalid request: {str(error).replace('`$.', '`')}."
         raise bad_request(message, field and (field[1] or field[2])) from None
+
+
+def refuse_unsupported(fields: msgspec.Struct, prefix: str = "") -> None:
+    """Refuses the first `Unsupported` field that is set. `prefix` is the path to `fields`."""
+    for name in _unsupported_fields(type(fields)):
+        value = getattr(fields, name)
+        if value or type(value) is int:  # prompt_logprobs of 0 still asks for some
+            raise unsupported(prefix + name)
+
+
+def check_callers(allowed_callers: list[str] | None) -> None:
+    """Refuses a tool that the model may call only from code, which no server here runs."""
+    if allowed_callers and "direct" not in allowed_callers:
+        raise unsupported("tools", "A tool whose allowed_callers lack 'direct'")
 
 
 def check_stop_strings(stops: list[str], param: str) -> list[str]:
@@ -68,6 +86,11 @@ def _nested_structs(shape: Any) -> dict[str, type[msgspec.Struct]]:
         for kind in (field.type, *get_args(field.type))
         if _is_struct(kind)
     }
+
+
+@cache
+def _unsupported_fields(shape: type[msgspec.Struct]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(shape) if field.type == Unsupported]
 
 
 def _is_struct(kind: Any) -> bool:

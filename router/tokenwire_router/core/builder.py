@@ -1,7 +1,8 @@
 """Builds a conversation's turns from a protocol's messages or items, by the same rules for all."""
 
+import json
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,9 +15,16 @@ from tokenwire_router.conversation import (
     ToolResult,
     Turn,
 )
-from tokenwire_router.errors import Failure, bad_request, quoted, unsupported
+from tokenwire_router.errors import Failure, bad_request, quoted, unsupported, unsupported_because
 from tokenwire_router.runtime.bounded_json import check_num_values, decode_object
 from tokenwire_router.typedefs import Json
+
+# An earlier call's arguments: an object, that as JSON, or whatever else a model made of them.
+Arguments = str | Json | list[Any] | None
+
+_RAW_ARGUMENTS = "raw_arguments"
+# Agents offer these hosted tools unasked. Beside functions, they are left out.
+_OPTIONAL_HOSTED_TOOLS = ("web_search", "tool_search")
 
 
 class ConversationBuilder:
@@ -32,13 +40,15 @@ class ConversationBuilder:
         # The calls of the last turn that had any, under their IDs and under their tools' names.
         self._last_calls: dict[tuple[str, str], deque[ToolCall]] = {}
         self._unparsed: list[tuple[ToolCall, str]] = []
+        self._last_parts: Sequence[Part] = ()  # of the last message, unless that was a tool's
 
     def add_message(
         self, role: Role, parts: Iterable[Part], reasoning: str = "", name: str = ""
     ) -> None:
         """Begins a turn. Calls that are added next belong to it, if it is the assistant's."""
-        turn = Turn(role, _only_text(parts), [reasoning] if reasoning else [], name=name)
+        turn = Turn(role, list(filter(None, parts)), [reasoning] if reasoning else [], name=name)
         self._turns.append(turn)
+        self._last_parts = turn.parts
         self._open_turn = turn if role == "assistant" else None
 
     def add_output(self, parts: Iterable[Part] = (), reasoning: Iterable[str] = ()) -> None:
@@ -46,23 +56,27 @@ class ConversationBuilder:
 
         It begins a new turn only after an answer, that is after text with no call.
         """
-        parts, reasoning = _only_text(parts), list(filter(None, reasoning))
+        parts, reasoning = list(filter(None, parts)), list(filter(None, reasoning))
         if (turn := self._open_turn) and turn.parts and not turn.calls and (parts or reasoning):
             self._open_turn = None
         turn = self._assistant_turn()
         turn.parts += parts
         turn.reasoning += reasoning
+        self._last_parts = turn.parts
 
-    def add_call(self, call_id: str, name: str, arguments: str | Json | None) -> None:
-        """Adds a call to the assistant's turn. Its arguments are an object, or that as JSON."""
+    def add_call(self, call_id: str, name: str, arguments: Arguments) -> None:
+        """Adds a call to the assistant's turn."""
         turn, call = self._assistant_turn(), ToolCall(call_id, name)
         if isinstance(arguments, str):
             self._unparsed.append((call, arguments))
+        elif isinstance(arguments, list):
+            self._unparsed.append((call, json.dumps(arguments, ensure_ascii=False)))
         elif arguments:
             call.arguments = arguments
         if not turn.calls:
             self._last_calls = defaultdict(deque)
         turn.calls.append(call)
+        self._last_parts = turn.parts
         self._last_calls["name", name].append(call)
         if call_id:
             self._last_calls["id", call_id].append(call)
@@ -70,7 +84,7 @@ class ConversationBuilder:
 
     def add_result(self, result: ToolResult) -> None:
         """Gives a result to its call, however late it comes. With no ID, its tool's name counts."""
-        self._open_turn = None
+        self._open_turn, self._last_parts = None, ()
         result.parts = list(filter(None, result.parts))
         key = ("id", result.call_id) if result.call_id else ("name", result.name)
         candidates = self._last_calls.get(key)
@@ -85,17 +99,22 @@ class ConversationBuilder:
         else:
             call.result = result
 
-    def build(self, **settings: Any) -> Conversation:
-        """Returns the conversation. `settings` are its fields other than the turns."""
+    def build(self, hosted_tools: Sequence[str] = (), **settings: Any) -> Conversation:
+        """Returns the conversation. `settings` are its fields other than the turns.
+
+        `hosted_tools` are the types of the offered tools that only the protocol's owner can run.
+        """
         if not self._turns:
             raise bad_request("There is no message to answer.", "messages")
-        check_num_values([arguments for _, arguments in self._unparsed])
-        for call, arguments in self._unparsed:
-            # Broken arguments count as none: the client sends them again with every later turn.
-            with suppress(Failure):
-                call.arguments, _ = decode_object(arguments.encode())
+        texts = [_unquoted(arguments) for _, arguments in self._unparsed]
+        check_num_values(texts)
+        for (call, _), text in zip(self._unparsed, texts, strict=True):
+            call.arguments = _read_arguments(text)
         conversation = Conversation(turns=self._turns, **settings)
+        _check_hosted_tools(conversation, hosted_tools)
         _check_tool_choice(conversation)
+        if not conversation.offered_tools:
+            _refuse_attachments(self._last_parts)
         return conversation
 
     def _assistant_turn(self) -> Turn:
@@ -103,6 +122,37 @@ class ConversationBuilder:
             self._open_turn = Turn("assistant")
             self._turns.append(self._open_turn)
         return self._open_turn
+
+
+def _unquoted(arguments: str) -> str:
+    """Undoes the second encoding of arguments that were encoded twice."""
+    if arguments.startswith('"'):
+        with suppress(ValueError):
+            inner: str = json.loads(arguments, strict=False)
+            return inner.encode().decode()  # which raises for half a surrogate pair
+    return arguments
+
+
+def _read_arguments(text: str) -> Json:
+    """Reads an earlier call's arguments. What is not an object is kept as text, under one key.
+
+    None are refused, since the client sends them again with every later turn.
+    """
+    with suppress(Failure):
+        return decode_object(text.encode())[0]
+    with suppress(Failure, ValueError, RecursionError):
+        value = json.loads(text, strict=False)  # models put raw line breaks in strings
+        return decode_object(json.dumps(value).encode())[0]
+    return {} if text.strip() in ("", "null") else {_RAW_ARGUMENTS: text}
+
+
+def _check_hosted_tools(conversation: Conversation, hosted_types: Sequence[str]) -> None:
+    """Refuses hosted tools, or the model's guess would pass for what such a tool had found."""
+    for kind in hosted_types if conversation.tool_choice.mode != "none" else ():
+        if not (conversation.tools and kind.startswith(_OPTIONAL_HOSTED_TOOLS)):
+            message = f"The tool {quoted(kind)} is not supported: this server runs no tools itself."
+            is_forced = conversation.forces_call and not conversation.tools
+            raise unsupported_because(message, "tool_choice" if is_forced else "tools")
 
 
 def _check_tool_choice(conversation: Conversation) -> None:
@@ -114,10 +164,12 @@ def _check_tool_choice(conversation: Conversation) -> None:
         )
 
 
-def _only_text(parts: Iterable[Part]) -> list[Part]:
-    """Drops empty parts, and refuses those that no model here can read."""
-    kept = [part for part in parts if part]
-    for part in kept:
+def _refuse_attachments(last_parts: Sequence[Part]) -> None:
+    """Refuses a plain question about what no model here can read.
+
+    Any other attachment becomes a note to the model. An agent keeps it in its history, so to
+    refuse it would end the whole session.
+    """
+    for part in last_parts:
         if isinstance(part, Attachment):
             raise unsupported("messages", f"Content of the type {quoted(part.type)}")
-    return kept

@@ -185,7 +185,10 @@ class Catalog:
             asyncio.get_running_loop().call_soon(self._reassign)
 
     def _reassign(self) -> None:
-        """Moves the work of versions with no worker left to another version of the same name."""
+        """Moves the work of versions with no worker left to another version of the same model.
+
+        Another model with the same alias may only start that work over.
+        """
         self._is_reassign_due = False
         for version in self._in_use:
             # Each goes to the head of its new queue, so the last goes first.
@@ -195,6 +198,7 @@ class Catalog:
                     successor
                     for successor in successors
                     if successor.vocabulary_key == version.vocabulary_key
+                    and successor.model.name == version.model.name
                 ]:
                     generation.move_to(_least_busy(alike).pool)
                 elif successors:

@@ -70,6 +70,9 @@ class _ContentTap(ReplyWriter):
     def discard(self) -> bool:
         return not self.content.num_chars and self._writer.discard()
 
+    def rename_model(self, name: str) -> bool:
+        return not self.held_finish and self._writer.rename_model(name)
+
     def finish(self, finish: Finish) -> None:
         self.held_finish = finish
         self.content.close()

@@ -42,6 +42,7 @@ class TextReply:
         self._plan = plan  # the latest: a request is planned again if its model is replaced
         self._planning = asyncio.Lock()
         self._permits = ExitStack()
+        self._failures = [FailureCount() for _ in range(self.num_choices)]
 
     def __enter__(self) -> Self:
         version, name = self._plan.version, self.request.model
@@ -53,8 +54,24 @@ class TextReply:
     def __exit__(self, *_: object) -> None:
         self._permits.close()
 
+    def has_filled_context(self, usage: Usage) -> bool:
+        """Whether the model's context, rather than `max_tokens`, left no room for a lone choice."""
+        length = self._plan.version.model.context_length
+        is_full = usage.prompt_tokens + usage.completion_tokens >= length
+        return is_full and usage.completion_tokens != self.request.max_tokens
+
     async def run(self, writers: Sequence[ReplyWriter]) -> Usage:
         """Generates each choice into its writer, and returns the tokens that they took in all."""
+        while True:
+            try:
+                return await self._run_choices(writers)
+            except Superseded:  # by another model of the alias, which must write every choice
+                self.model = self._plan.version.model
+                if not all(w.discard() and w.rename_model(self.model.name) for w in writers):
+                    raise
+                self._context.model = self.model.name
+
+    async def _run_choices(self, writers: Sequence[ReplyWriter]) -> Usage:
         if len(writers) == 1:
             return await self._run_choice(0, writers[0])
         try:
@@ -65,7 +82,11 @@ class TextReply:
         return Usage(*map(sum, zip(*(task.result() for task in tasks), strict=True)))
 
     async def _run_choice(self, index: int, writer: ReplyWriter) -> Usage:
-        settings, timers, failures = self._router.settings, self._router.timers, FailureCount()
+        settings, timers, failures = (
+            self._router.settings,
+            self._router.timers,
+            self._failures[index],
+        )
         batcher = None
         if writer.is_batched and settings.batch_size > 1:
             batcher = Batcher(settings.batch_size, settings.flush_interval)
@@ -79,9 +100,11 @@ class TextReply:
             async with self._planning:
                 if self._plan is plan:  # else another choice has done it
                     await self._plan_again()
+            if self._plan.version.model.name != self.model.name:
+                raise Superseded
 
     async def _plan_again(self) -> None:
-        """Plans for the version that replaced ours with other tokens, before the client had any."""
+        """Plans for the version that replaced ours, before the client had any of the choice."""
         request = self.request
         version = _find_version(self._router, request)
         permit = version.admit(self._context, request.model, self.num_choices, skip_admission=True)

@@ -74,3 +74,7 @@ class ReplyWriter:
         It cannot once the client has some of it.
         """
         return False
+
+    def rename_model(self, name: str) -> bool:
+        """Has a discarded choice name the other model that starts it over, if it still can."""
+        return False

@@ -62,7 +62,7 @@ class Placer(Protocol):
 
 
 class Superseded(Failure):
-    """Only a version with other tokens is left. The request may be planned again for that."""
+    """Only other tokens, or another model, are left. The request may be planned again for that."""
 
     def __init__(self) -> None:
         message = "The model was replaced while this request waited."

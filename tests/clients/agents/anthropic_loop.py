@@ -8,6 +8,7 @@ import anthropic
 
 SCENE = json.loads(os.environ["SCENE"])
 SCHEMA = {"type": "object", "properties": {"topic": {"type": "string"}}}
+TOOL = {"name": "look_up", "description": "Reads the notes.", "input_schema": SCHEMA}
 
 client = anthropic.Anthropic(
     base_url=SCENE["url"], api_key="the-key", max_retries=0, timeout=SCENE["idleLimit"]
@@ -16,7 +17,7 @@ messages = [{"role": "user", "content": sys.argv[1]}]
 fields = {
     "model": SCENE["model"],
     "system": "Use the notes.",
-    "tools": [{"name": "look_up", "description": "Reads the notes.", "input_schema": SCHEMA}],
+    "tools": [TOOL | {"eager_input_streaming": True}],
     "thinking": {"type": "adaptive"},
 }
 

@@ -18,6 +18,7 @@ def cues_for(tool):
     return [
         Cue("TASK-KILL", call, kills_worker=True),
         Cue("TASK-WAIT", call, prefill_s=LONG_PREFILL_S),
+        Cue("TASK-IMAGE", call),
         Cue("TASK-NAMESPACE", ("notes__look_up", {"topic": TOPIC})),
         Cue("TASK-CUSTOM", ("jot", {"input": f'"{TOPIC}"\n\\'})),
         Cue(RESULT),

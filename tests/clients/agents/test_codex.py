@@ -9,6 +9,7 @@ from tests.clients.agents.stage import ANSWER, CLIENTS_PYTHON, HERE, IDLE_LIMIT_
 pytestmark = [pytest.mark.external, pytest.mark.clients]
 
 CODEX = HERE.parent / "node_modules/.bin/codex"
+PICTURE = HERE.parents[2] / "docs/images/router.png"
 
 CONFIG = """
 model = "{model}"
@@ -30,14 +31,14 @@ env_key = "TOKENWIRE_API_KEY"
 """
 
 
-def run_codex(stage, home, task, provider_settings=""):
+def run_codex(stage, home, task, provider_settings="", flags=()):
     server = HERE / "notes_server.py"
     config = CONFIG.format(
         model=stage.xml.name, url=stage.url, python=CLIENTS_PYTHON, server=server, result=RESULT
     )
     (home / ".codex").mkdir()
     (home / ".codex/config.toml").write_text(config + provider_settings)
-    command = [CODEX, "exec", "--json", "--skip-git-repo-check", task]
+    command = [CODEX, "exec", *flags, "--json", "--skip-git-repo-check", task]
     output = stage.run(command, home, TOKENWIRE_API_KEY="the-key")
 
     events = [json.loads(line) for line in output.splitlines()]
@@ -59,3 +60,9 @@ def test_a_tool_turn_whose_worker_is_killed_in_the_call(stage, tmp_path):
 def test_a_tool_turn_whose_prefill_outlasts_the_idle_limit(stage, tmp_path):
     run_codex(stage, tmp_path, "TASK-WAIT", f"stream_idle_timeout_ms = {IDLE_LIMIT_S * 1000}")
     stage.xml.check_tool_turn("TASK-WAIT")
+
+
+def test_a_tool_turn_goes_on_after_a_pasted_image(stage, tmp_path):
+    run_codex(stage, tmp_path, "TASK-IMAGE", flags=["--image", PICTURE])
+    stage.xml.check_tool_turn("TASK-IMAGE")
+    assert "An image was left out" in stage.xml.requests_with("TASK-IMAGE")[0]["prompt"]

@@ -1,6 +1,6 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,12 +10,19 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.api.anthropic.blocks import Blocks, Message
 from tokenwire_router.api.anthropic.errors import error_json
 from tokenwire_router.api.anthropic.reply import MessageWriter, new_head, whole_message
+from tokenwire_router.api.anthropic.tools import OfferedTool, apply_changes
 from tokenwire_router.api.http.body import json_response, read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
-from tokenwire_router.api.structs import CacheSalt, Count, ToolName, check_stop_strings
-from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice, Turn
+from tokenwire_router.api.structs import (
+    CacheSalt,
+    Count,
+    Unsupported,
+    check_stop_strings,
+    refuse_unsupported,
+)
+from tokenwire_router.conversation import Conversation, Thinking, ToolChoice, Turn
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.plan import tokenize_request
 from tokenwire_router.core.requests import TextRequest
@@ -26,24 +33,7 @@ from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.typedefs import Json
 
-
-class OfferedTool(msgspec.Struct):
-    """An entry of `tools`. Any type but `custom` is Anthropic's own, which only its models know."""
-
-    type: str | None = None
-    name: ToolName | None = None
-    description: str | None = None
-    input_schema: Json | None = None
-    strict: bool | None = None
-
-    @property
-    def is_hosted(self) -> bool:
-        return self.type not in (None, "custom")
-
-    def to_tool(self) -> Tool:
-        if not self.name:
-            raise bad_request("An entry of tools has no name.", "tools")
-        return Tool(self.name, self.description or "", self.input_schema or {}, bool(self.strict))
+_STREAMING_BETA = "fine-grained-tool-streaming"
 
 
 class ToolChoiceOptions(msgspec.Struct):
@@ -57,8 +47,13 @@ class ToolChoiceOptions(msgspec.Struct):
 class ThinkingOptions(msgspec.Struct):
     """The `thinking` field."""
 
-    type: str | None = None
+    type: Literal["enabled", "adaptive", "disabled", "between_tools"] | None = None
     budget_tokens: Count | None = None
+
+    @property
+    def is_on(self) -> bool | None:
+        """With `between_tools`, Anthropic's models do not think before an answer."""
+        return self.type and self.type in ("enabled", "adaptive")
 
 
 class OutputFormat(msgspec.Struct):
@@ -73,6 +68,29 @@ class OutputConfig(msgspec.Struct):
 
     effort: str | None = None
     format: OutputFormat | None = None
+    task_budget: Unsupported = None
+
+
+class ContextEdit(msgspec.Struct):
+    """A way to shorten the prompt. Those that only clear old blocks are left undone."""
+
+    type: str
+
+    def __post_init__(self) -> None:
+        if not self.type.startswith("clear_"):
+            raise unsupported("context_management", f"The edit {quoted(self.type)}")
+
+
+class ContextManagement(msgspec.Struct):
+    """The `context_management` field."""
+
+    edits: list[ContextEdit] = []
+
+
+class Resumption(msgspec.Struct):
+    """The `resumption` field. No reply offers a token to resume with."""
+
+    token: Unsupported = None
 
 
 class Metadata(msgspec.Struct):
@@ -81,8 +99,8 @@ class Metadata(msgspec.Struct):
     user_id: str = ""
 
 
-class MessagesRequest(msgspec.Struct, kw_only=True):
-    """The body of a Messages request. The last few fields are vLLM's additions."""
+class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
+    """The body of a Messages request. The fields from `seed` on are vLLM's additions."""
 
     model: str
     messages: Annotated[list[Message], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
@@ -99,9 +117,32 @@ class MessagesRequest(msgspec.Struct, kw_only=True):
     temperature: float | None = None
     top_p: float | None = None
     top_k: Count | None = None
+    context_management: ContextManagement | None = None
+    resumption: Resumption = msgspec.field(default_factory=Resumption)
+    compaction: Unsupported = None
+    container: Unsupported = None
+    mcp_servers: Unsupported = None
+    thread: Unsupported = None
     seed: int | None = None
     cache_salt: CacheSalt = ""
     chat_template_kwargs: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        refuse_unsupported(self)
+        refuse_unsupported(self.output_config, "output_config.")
+        refuse_unsupported(self.resumption, "resumption.")
+
+    @cached_property
+    def offered_tools(self) -> list[OfferedTool]:
+        if self.tool_choice.type == "none":
+            return []
+        changes = [change for message in self.messages for change in message.tool_changes()]
+        return apply_changes(self.tools, changes)
+
+    def streams_calls(self, by_default: bool) -> bool:
+        """Whether calls' arguments go out as they are written. In a whole reply they never do."""
+        wishes = (tool.eager_input_streaming for tool in self.offered_tools)
+        return self.stream and any(by_default if wish is None else wish for wish in wishes)
 
     def to_request(self, num_bytes: int) -> TextRequest:
         sampling = pb.Sampling(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k)
@@ -117,23 +158,31 @@ class MessagesRequest(msgspec.Struct, kw_only=True):
             stop_strings=check_stop_strings(self.stop_sequences, "stop_sequences"),
             session_key=self.metadata.user_id,
             cache_salt=self.cache_salt,
-            streams_calls=True,
-            includes_reasoning=self.thinking.type != "disabled",
+            includes_reasoning=self.thinking.is_on is not False,
         )
 
     def _conversation(self) -> Conversation:
-        *earlier, last = Message("system", self.system), *self.messages
-        builder, choice = ConversationBuilder(), self._tool_choice()
-        for message in earlier if last.role == "assistant" and last.is_empty else (*earlier, last):
-            message.add_to(builder)
-        offered = [] if choice.mode == "none" else self.tools
+        builder, last, effort = ConversationBuilder(), self.messages[-1], self.output_config.effort
+        messages = [Message("system", self.system), *self.messages]
+        if last.role == "assistant" and last.is_empty:
+            messages.pop()
+        last_user = next(
+            (n for n in reversed(range(len(messages))) if messages[n].role == "user"), 0
+        )
+        for index, message in enumerate(messages):
+            if message.output_config:
+                effort = message.output_config.effort or effort
+            is_cleared = message.clear_at == "next_user_message" and index < last_user
+            if not (is_cleared and message.role == "system"):
+                message.add_to(builder)
+        offered, choice = self.offered_tools, self._tool_choice()
         wanted, thinking = self.output_config.format or self.output_format, self.thinking
-        is_on = thinking.type != "disabled" if thinking.type else None
         conversation = builder.build(
+            [tool.type or "" for tool in offered if tool.is_hosted],
             tools=[tool.to_tool() for tool in offered if not tool.is_hosted],
             tool_choice=choice,
             schema=wanted.schema if wanted else None,
-            thinking=Thinking(is_on, self.output_config.effort, thinking.budget_tokens),
+            thinking=Thinking(thinking.is_on, effort, thinking.budget_tokens),
             template_variables=self.chat_template_kwargs,
         )
         # A last message of the assistant's is the start of its reply.
@@ -151,20 +200,25 @@ class MessagesRequest(msgspec.Struct, kw_only=True):
         if choice.type == "tool" and not choice.name:
             raise bad_request("A tool_choice of the type 'tool' needs a name.", "tool_choice")
         name = choice.name if choice.type == "tool" else None
-        candidates = [tool for tool in self.tools if name in (None, tool.name)]
-        if candidates and all(tool.is_hosted for tool in candidates):
-            raise unsupported("tool_choice", f"The tool {quoted(candidates[0].type or '')}")
+        named = [tool for tool in self.offered_tools if name and tool.name == name]
+        if named and all(tool.is_hosted for tool in named):
+            raise unsupported("tool_choice", f"The tool {quoted(named[0].type or '')}")
         return ToolChoice("required", name, allows_parallel_calls)
 
 
 async def create_message(request: web.Request) -> web.StreamResponse:
     fields, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
-    with await plan_reply(request.app[ROUTER], request[CONTEXT], asked) as reply:
+    router = request.app[ROUTER]
+    has_beta = any(
+        _STREAMING_BETA in betas for betas in request.headers.getall("anthropic-beta", ())
+    )
+    asked.streams_calls = fields.streams_calls(has_beta or router.settings.tool_stream)
+    with await plan_reply(router, request[CONTEXT], asked) as reply:
         head = new_head(reply.model.name)
         if fields.stream:
-            writer = MessageWriter(head, reply.prompt_tokens)
+            writer = MessageWriter(head, reply)
             return await send_streamed(request, [writer], reply.run)
-        to_json = partial(whole_message, head)
+        to_json = partial(whole_message, head, reply)
         return await send_whole(request, reply.run, to_json, error_json=error_json)
 
 

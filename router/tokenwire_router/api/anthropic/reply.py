@@ -11,6 +11,7 @@ from tokenwire_router.api.http import sse
 from tokenwire_router.api.http.sse import BLANK, PLACEHOLDER, encode_json
 from tokenwire_router.api.http.streamed import EventWriter
 from tokenwire_router.api.http.whole import Collector
+from tokenwire_router.core.text import TextReply
 from tokenwire_router.core.writer import Finish, Usage
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
@@ -34,12 +35,15 @@ def new_head(model_name: str) -> Json:
     return {"id": message_id, "type": "message", "role": "assistant", "model": model_name}
 
 
-def whole_message(head: Json, choices: Sequence[Collector], usage: Usage) -> Json:
-    """A whole reply. It leaves out a call that was cut short."""
+def whole_message(head: Json, reply: TextReply, choices: Sequence[Collector], usage: Usage) -> Json:
     (choice,) = choices
-    kept = (s for s in choice.sections if s.is_whole or s.section.kind != "call")
-    content = [_block(written.section, written.text) for written in kept]
-    return {**head, "content": content, **_stop(choice.ending), "usage": _usage(usage)}
+    content = [_block(written.section, written.text) for written in choice.sections]
+    return {
+        **head,
+        "content": content,
+        **_stop(reply, choice.ending, usage),
+        "usage": _usage(usage),
+    }
 
 
 class MessageWriter(EventWriter):
@@ -47,9 +51,10 @@ class MessageWriter(EventWriter):
 
     beats_per_event = 1
 
-    def __init__(self, head: Json, prompt_tokens: int) -> None:
+    def __init__(self, head: Json, reply: TextReply) -> None:
         super().__init__()
-        usage = _usage(Usage(prompt_tokens, 0, 0, 0))  # the last event tells what was cached
+        self._reply = reply
+        usage = _usage(Usage(reply.prompt_tokens, 0, 0, 0))  # the last event tells what was cached
         self._empty_message: Json = {**head, "content": [], **_NOT_STOPPED, "usage": usage}
         self._index = -1
 
@@ -83,7 +88,8 @@ class MessageWriter(EventWriter):
         return sse.named_event("ping")
 
     def closing_events(self, usage: Usage) -> bytes:
-        ending = sse.named_event("message_delta", delta=_stop(self._finish), usage=_usage(usage))
+        stop = _stop(self._reply, self._finish, usage)
+        ending = sse.named_event("message_delta", delta=stop, usage=_usage(usage))
         return self.take_held() + ending + sse.named_event("message_stop")
 
     def failure_events(self, failure: Failure) -> bytes:
@@ -102,7 +108,9 @@ def _block(section: Section, text: str) -> Json:
     return {"type": "tool_use", "id": section.call_id, "name": section.name, "input": arguments}
 
 
-def _stop(finish: Finish) -> Json:
+def _stop(reply: TextReply, finish: Finish, usage: Usage) -> Json:
+    if finish.reason == "length" and reply.has_filled_context(usage):
+        return {"stop_reason": "model_context_window_exceeded", "stop_sequence": None}
     if finish.reason == "stop" and finish.stop_string:
         return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop_string}
     return {"stop_reason": _STOP_REASONS[finish.reason], "stop_sequence": None}

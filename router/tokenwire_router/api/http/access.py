@@ -53,7 +53,7 @@ def answer_preflight(request: web.Request) -> web.Response:
 def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
     if is_cors_origin(request):
         response.headers["Access-Control-Allow-Origin"] = request.headers["Origin"]
-        response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+        response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Request-Id, Retry-After"
         response.headers.add("Vary", "Origin")
 
 

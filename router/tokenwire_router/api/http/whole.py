@@ -57,6 +57,7 @@ class Collector(ReplyWriter):
         self.sections: list[WrittenSection] = []
         self.ending = Finish("stop")
         self.logprobs: Json | None = None  # with each list encoded
+        self.other_model = ""  # the name of one that took the reply over
         self._hold = hold
         max_logprobs = MAX_WHOLE_LOGPROBS // num_choices
         self._logprobs = logprobs_field and _EncodedLogprobs(logprobs_field, hold, max_logprobs)
@@ -89,6 +90,10 @@ class Collector(ReplyWriter):
         self.sections.clear()
         if self._logprobs:
             self._logprobs.clear()
+        return True
+
+    def rename_model(self, name: str) -> bool:
+        self.other_model = name
         return True
 
 
@@ -158,8 +163,10 @@ async def send_whole(
         usage = await run(choices)
         if context.num_bytes_held > ORDINARY_REQUEST_BYTES:
             # Joining 128 long echoes is too much for the loop, but no reason to queue as huge.
-            return await offload(SMALL_REQUEST_BYTES, lambda: to_json(choices, usage))
-        return to_json(choices, usage)
+            whole = await offload(SMALL_REQUEST_BYTES, lambda: to_json(choices, usage))
+        else:
+            whole = to_json(choices, usage)
+        return whole | {"model": choices[0].other_model} if choices[0].other_model else whole
 
     router.budget.release_if_ordinary(context)
     if (whitespace_after_s := router.settings.whitespace_after) is None:

@@ -13,15 +13,10 @@ from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
 from tokenwire_router.api.openai.chat_reply import ChatWriter, chat_completion
 from tokenwire_router.api.openai.chunks import new_head
-from tokenwire_router.api.openai.fields import (
-    ConversationFields,
-    NamedSchema,
-    ResponseFormat,
-    Unsupported,
-)
+from tokenwire_router.api.openai.fields import ConversationFields, NamedSchema, ResponseFormat
 from tokenwire_router.api.openai.messages import Message, add_messages
 from tokenwire_router.api.openai.spoken import ChatAudio, send_spoken, speech_request
-from tokenwire_router.api.structs import UINT32_MAX, ToolName
+from tokenwire_router.api.structs import UINT32_MAX, ToolName, Unsupported
 from tokenwire_router.conversation import Conversation, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
@@ -72,6 +67,7 @@ class ChatRequest(ConversationFields, kw_only=True):
     audio: ChatAudio | None = None
 
     functions: Unsupported = None
+    function_call: Unsupported = None
     web_search_options: Unsupported = None
     documents: Unsupported = None
     echo: Unsupported = None

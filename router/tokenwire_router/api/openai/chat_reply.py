@@ -9,6 +9,8 @@ from tokenwire_router.text.reply.logprobs import TokenLogprob
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Section
 from tokenwire_router.typedefs import Json
 
+_ROLE = {"delta": {"role": "assistant", "content": ""}}
+
 
 class ChatWriter(ChunkWriter):
     """Streams one choice of a chat reply. Its first chunk names the role."""
@@ -20,7 +22,12 @@ class ChatWriter(ChunkWriter):
     def __init__(self, head: Json, index: int, includes_usage: bool) -> None:
         super().__init__(head, index, includes_usage)
         self._num_calls = 0
-        self.held = self.chunk({"delta": {"role": "assistant", "content": ""}})
+        self.held = self.chunk(_ROLE)
+
+    def rename_model(self, name: str) -> bool:
+        super().rename_model(name)
+        self.held = self.held and self.chunk(_ROLE)
+        return True
 
     def begin_section(self, section: Section) -> None:
         if section.kind == "call":

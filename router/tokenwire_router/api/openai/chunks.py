@@ -88,6 +88,10 @@ class ChunkWriter(EventWriter):
             self._logprobs.clear()
         return super().discard()
 
+    def rename_model(self, name: str) -> bool:
+        self._head["model"] = name
+        return True
+
     def idle_event(self, extra_fields: Json) -> bytes:
         if self.held and not extra_fields:
             return self.take_held()

@@ -12,8 +12,8 @@ from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import Collector, send_whole
 from tokenwire_router.api.openai.chunks import ChunkWriter, new_head, whole_reply
-from tokenwire_router.api.openai.fields import GenerationFields, ResponseFormat, Unsupported
-from tokenwire_router.api.structs import Count
+from tokenwire_router.api.openai.fields import GenerationFields, ResponseFormat
+from tokenwire_router.api.structs import Count, Unsupported
 from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.text import plan_reply
 from tokenwire_router.core.writer import Usage

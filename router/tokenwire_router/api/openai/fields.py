@@ -1,13 +1,19 @@
 """The request fields that OpenAI's text routes share, and the core's request that they make."""
 
-from functools import cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import MAX_LOGIT_BIAS_ENTRIES
-from tokenwire_router.api.structs import UINT32_MAX, CacheSalt, Count, check_stop_strings
+from tokenwire_router.api.structs import (
+    UINT32_MAX,
+    CacheSalt,
+    Count,
+    Unsupported,
+    check_stop_strings,
+    refuse_unsupported,
+)
 from tokenwire_router.conversation import Conversation, Thinking
 from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.errors import bad_request, quoted, unsupported
@@ -23,10 +29,6 @@ _SAMPLING_FIELDS = (
     "frequency_penalty",
     "repetition_penalty",
 )
-
-# A field that would change the answer, and so is refused unless it is empty or false.
-# Fields that are not declared at all are ignored.
-Unsupported = Annotated[Any, "unsupported"]
 
 
 class StreamOptions(msgspec.Struct):
@@ -72,17 +74,17 @@ class GenerationFields(msgspec.Struct, kw_only=True):
     guided_regex: Unsupported = None
     include_stop_str_in_output: Unsupported = None
     logits_processors: Unsupported = None
+    logprob_token_ids: Unsupported = None
     prompt_logprobs: Unsupported = None
+    repetition_detection: Unsupported = None
     return_token_ids: Unsupported = None
+    return_tokens_as_token_ids: Unsupported = None
     structured_outputs: Unsupported = None
     truncate_prompt_tokens: Unsupported = None
     use_beam_search: Unsupported = None
 
     def __post_init__(self) -> None:
-        for name in _unsupported_fields(type(self)):
-            value = getattr(self, name)
-            if value or type(value) is int:  # prompt_logprobs of 0 still asks for some
-                raise unsupported(name)
+        refuse_unsupported(self)
         if self.best_of not in (1, self.n):
             raise unsupported("best_of")
         if not self.skip_special_tokens:
@@ -137,6 +139,7 @@ class ConversationFields(GenerationFields, kw_only=True):
     parallel_tool_calls: bool = True
     chat_template_kwargs: dict[str, Any] = {}
     chat_template: Unsupported = None
+    moderation: Unsupported = None
     enable_thinking: bool | None = None
     thinking_token_budget: Annotated[int, msgspec.Meta(ge=-1)] = -1  # -1: no limit
     tool_stream: bool | None = None
@@ -171,8 +174,3 @@ class ResponseFormat(msgspec.Struct):
         if not self.json_schema or self.json_schema.schema is None:
             raise bad_request("A json_schema format needs a schema.", "response_format")
         return self.json_schema.schema
-
-
-@cache
-def _unsupported_fields(shape: type[GenerationFields]) -> list[str]:
-    return [field.name for field in msgspec.structs.fields(shape) if field.type == Unsupported]

@@ -7,11 +7,15 @@ import msgspec
 
 from tokenwire_router.api.openai.transcript_id import transcript_of_id
 from tokenwire_router.conversation import Attachment, Part, ToolResult
-from tokenwire_router.core.builder import ConversationBuilder
-from tokenwire_router.errors import bad_request, unsupported
+from tokenwire_router.core.builder import Arguments, ConversationBuilder
+from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_MEDIA_PARTS = (
+    *("image_url", "input_image", "input_audio", "file", "input_file", "input_video_reference"),
+    *("image", "audio_url", "video_url"),  # vLLM's
+)
 
 
 class ContentPart(msgspec.Struct):
@@ -20,31 +24,39 @@ class ContentPart(msgspec.Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    encrypted_content: str | None = None
 
 
 Content = str | list[ContentPart] | None
 
 
-def to_parts(content: Content) -> list[Part]:
+def to_parts(content: Content, *, is_result: bool = False) -> list[Part]:
+    """Refuses a part of an unknown type, unless a tool gave it: the client cannot mend that."""
     if not isinstance(content, list):
         return [content] if content else []
-    return [
-        (part.text or part.refusal or "") if part.type in _TEXT_PARTS else Attachment(part.type)
-        for part in content
-    ]
+    parts: list[Part] = []
+    for part in content:
+        if part.type in _TEXT_PARTS:
+            parts.append(part.text or part.refusal or "")
+        elif is_result or part.type in _MEDIA_PARTS:
+            parts.append(Attachment(part.type))
+        else:
+            raise unsupported("messages", f"Content of the type {quoted(part.type)}")
+    return parts
 
 
 class FunctionCall(msgspec.Struct):
     """The name and arguments of an earlier call."""
 
     name: str
-    arguments: str | Json | None = None
+    arguments: Arguments = None
 
 
 class MessageCall(msgspec.Struct):
     """An entry of a message's `tool_calls`."""
 
     id: str | None = None
+    type: str | None = None
     function: FunctionCall | None = None
 
 
@@ -59,6 +71,7 @@ class Message(msgspec.Struct):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = None
+    refusal: str | None = None
     name: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -72,12 +85,17 @@ def add_messages(builder: ConversationBuilder, messages: Iterable[Message]) -> N
     for message in messages:
         if message.function_call:
             raise bad_request("function_call is not supported. Use tool_calls.", "messages")
-        parts, name = to_parts(message.content), message.name or ""
+        parts, name = (
+            to_parts(message.content, is_result=message.role == "tool"),
+            message.name or "",
+        )
         if message.role == "tool":
             builder.add_result(ToolResult(parts, message.tool_call_id or "", name))
             continue
         if message.audio and not any(parts):
             parts = [transcript_of_id(message.audio.id)]
+        if message.refusal:
+            parts.append(message.refusal)
         reasoning = message.reasoning_content or message.reasoning or ""
         if message.role != "assistant" and (reasoning or message.tool_calls):
             raise bad_request(
@@ -86,5 +104,6 @@ def add_messages(builder: ConversationBuilder, messages: Iterable[Message]) -> N
         builder.add_message(message.role, parts, reasoning, name)
         for call in message.tool_calls or ():
             if not call.function:
-                raise unsupported("messages", "A tool call with no function")
+                what = f"A tool call of the type {quoted(call.type or '')}, with no function,"
+                raise unsupported("messages", what)
             builder.add_call(call.id or "", call.function.name, call.function.arguments)

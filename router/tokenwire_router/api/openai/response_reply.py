@@ -25,8 +25,8 @@ class Response:
         self.items: list[Item] = []
         self.status = "in_progress"
         self._toolbox = toolbox
-        self._head = {"id": new_id("resp"), "object": "response", "created_at": int(time.time())}
-        self._head |= {"model": model_name, **settings}
+        self.head = {"id": new_id("resp"), "object": "response", "created_at": int(time.time())}
+        self.head |= {"model": model_name, **settings}
 
     def add_item(self, section: Section) -> Item:
         self.items.append(new_item(section, self._toolbox))
@@ -38,7 +38,7 @@ class Response:
     def to_json(self, **fields: Any) -> Json:
         is_cut_short = self.status == "incomplete"
         return {
-            **self._head,
+            **self.head,
             "status": self.status,
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut_short else None,
             "error": None,
@@ -70,6 +70,10 @@ class ResponseWriter(EventWriter):
     def opening_events(self) -> bytes:
         created = self._event("response.created", response=self._response.to_json())
         return created + self.idle_event({})
+
+    def rename_model(self, name: str) -> bool:
+        self._response.head["model"] = name
+        return True
 
     def begin_section(self, section: Section) -> None:
         self.section, self._index = section, len(self._response.items)

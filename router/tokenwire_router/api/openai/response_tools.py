@@ -1,11 +1,12 @@
 """The Responses API's kinds of tool. The model is shown each as a plain function."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from tokenwire_router.api.structs import ToolName
+from tokenwire_router.api.structs import ToolName, check_callers
 from tokenwire_router.conversation import Tool, ToolChoice
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
@@ -36,6 +37,8 @@ class FlatTool(msgspec.Struct, omit_defaults=True):
     parameters: Json | None = None
     strict: bool | None = None
     format: InputFormat | None = None
+    output_schema: Json | None = None
+    allowed_callers: list[str] | None = None
     namespace: ToolName | None = None  # in `tool_choice`
 
     @property
@@ -45,7 +48,11 @@ class FlatTool(msgspec.Struct, omit_defaults=True):
 
     def to_tool(self, name: str, preface: str | None) -> Tool:
         """The function that the model is shown, with `preface` before its description."""
+        check_callers(self.allowed_callers)
         paragraphs = [preface, self.description]
+        if self.output_schema:
+            schema = msgspec.json.encode(self.output_schema).decode()
+            paragraphs.append(f"Its result has this schema: {schema}")
         if self.type == "custom" and self.format and self.format.definition:
             paragraphs.append(f"The input must match this grammar:\n{self.format.definition}")
         parameters = _ONE_STRING if self.type == "custom" else self.parameters
@@ -77,15 +84,18 @@ class Toolbox:
     """One request's tools, and the way between the client's names and the model's.
 
     A flat name cannot be taken apart again, since a namespace may hold the separator itself.
+    Of the tools that an earlier search `found`, those that are offered anyway count once.
     """
 
-    def __init__(self, offered: Sequence[OfferedTool]) -> None:
+    def __init__(self, offered: Sequence[OfferedTool], found: Sequence[OfferedTool] = ()) -> None:
         self.functions: list[Tool] = []
-        self._hosted_type = next((tool.type for tool in offered if tool.is_hosted), None)
+        self.hosted_types = [tool.type for tool in (*offered, *found) if tool.is_hosted]
         self._callees: dict[str, Callee] = {}
         self._flat_names: dict[tuple[str | None, str], str] = {}
-        plain_names = {tool.name for tool in offered if tool.type != "namespace"}
-        for callee, tool, preface in _callable_tools(offered):
+        plain_names = {tool.name for tool in (*offered, *found) if tool.type != "namespace"}
+        known = self._flat_names
+        new = (t for t in _callable_tools(found) if (t[0].namespace, t[0].name) not in known)
+        for callee, tool, preface in chain(_callable_tools(offered), new):
             if len(self.functions) == MAX_TOOLS:
                 raise bad_request(f"There are more tools than the limit of {MAX_TOOLS}.", "tools")
             name = self.flat_name(callee.namespace, callee.name)
@@ -107,8 +117,6 @@ class Toolbox:
         self, asked: Literal["none", "auto", "required"] | FlatTool, allows_parallel_calls: bool
     ) -> ToolChoice:
         if not isinstance(asked, FlatTool):
-            if asked == "required" and self._hosted_type and not self.functions:
-                raise unsupported("tool_choice", f"The tool {quoted(self._hosted_type)}")
             return ToolChoice(asked, None, allows_parallel_calls)
         name = self.flat_name(asked.namespace, _callee(asked, None, "tool_choice").name)
         if name not in self._callees and not asked.namespace:

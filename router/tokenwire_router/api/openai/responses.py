@@ -1,7 +1,6 @@
 """`POST /v1/responses`, without stored state."""
 
 from functools import cached_property
-from itertools import chain
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,21 +10,21 @@ from tokenwire_router.api.http.body import read_request
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
-from tokenwire_router.api.openai.fields import (
-    ConversationFields,
-    NamedSchema,
-    ResponseFormat,
-    Unsupported,
+from tokenwire_router.api.openai.fields import ConversationFields, NamedSchema, ResponseFormat
+from tokenwire_router.api.openai.response_input import (
+    InputItem,
+    ReasoningOptions,
+    TextFormat,
+    TextOptions,
 )
-from tokenwire_router.api.openai.messages import Content, to_parts
 from tokenwire_router.api.openai.response_reply import Response, ResponseWriter
 from tokenwire_router.api.openai.response_tools import FlatTool, OfferedTool, Toolbox
-from tokenwire_router.api.structs import Count
-from tokenwire_router.conversation import Conversation, ToolResult
+from tokenwire_router.api.structs import Count, Unsupported, refuse_unsupported
+from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.text import plan_reply
-from tokenwire_router.errors import bad_request, quoted, renaming_params, unsupported
+from tokenwire_router.errors import renaming_params, unsupported
 from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
 from tokenwire_router.typedefs import Json
 
@@ -36,67 +35,13 @@ _PARAM_NAMES = {
 }
 
 
-class InputItem(msgspec.Struct):
-    """An entry of `input`. Its type says which of the other fields count."""
+class CacheOptions(msgspec.Struct):
+    """The `prompt_cache_options` field."""
 
-    type: str | None = None
-    role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: Content = None
-    summary: Content = None
-    call_id: str | None = None
-    name: str | None = None
-    namespace: str | None = None
-    arguments: str | Json | None = None
-    input: str | None = None
-    output: Content = None
-    tools: list[OfferedTool] | None = None
+    prewarm: Unsupported = None
 
-    def add_to(self, builder: ConversationBuilder, toolbox: Toolbox) -> None:
-        match kind := self.type or "message":
-            case "message" if not self.role:
-                raise bad_request("A message item needs a role.", "input")
-            case "message" if self.role == "assistant":
-                builder.add_output(to_parts(self.content))
-            case "message" if self.role:
-                builder.add_message(self.role, to_parts(self.content))
-            case "reasoning":
-                parts = to_parts(self.content or self.summary)
-                builder.add_output(reasoning=[part for part in parts if isinstance(part, str)])
-            case "function_call" | "custom_tool_call":
-                if not self.name:
-                    raise bad_request(f"A {kind} item needs a name.", "input")
-                name = toolbox.flat_name(self.namespace, self.name)
-                arguments = (
-                    self.arguments if kind == "function_call" else {"input": self.input or ""}
-                )
-                builder.add_call(self.call_id or "", name, arguments)
-            case "function_call_output" | "custom_tool_call_output":
-                builder.add_result(ToolResult(to_parts(self.output), self.call_id or ""))
-            case "additional_tools":
-                pass  # they are in the toolbox
-            case _:
-                raise unsupported("input", f"An item of the type {quoted(kind)}")
-
-
-class TextFormat(msgspec.Struct, omit_defaults=True):
-    """The `text.format` field, which may ask for JSON."""
-
-    type: Literal["text", "json_object", "json_schema"]
-    name: str | None = None
-    schema: Json | None = None
-    description: str | None = None
-
-
-class TextOptions(msgspec.Struct):
-    """The `text` field."""
-
-    format: TextFormat | None = None
-
-
-class ReasoningOptions(msgspec.Struct):
-    """The `reasoning` field."""
-
-    effort: str | None = None
+    def __post_init__(self) -> None:
+        refuse_unsupported(self, "prompt_cache_options.")
 
 
 class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
@@ -113,11 +58,13 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
     include: list[str] = []
     top_logprobs: Count = 0
     truncation: str = "disabled"
+    prompt_cache_options: CacheOptions | None = None
 
     previous_response_id: Unsupported = None
     conversation: Unsupported = None
     background: Unsupported = None
     prompt: Unsupported = None
+    context_management: Unsupported = None
 
     @property
     def text_format(self) -> TextFormat:
@@ -125,9 +72,8 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        items = () if isinstance(self.input, str) else self.input
-        added = (item.tools or () for item in items if item.type == "additional_tools")
-        return Toolbox([*self.tools, *chain.from_iterable(added)])
+        offered = [*self.tools, *self._tools_in("additional_tools")]
+        return Toolbox(offered, self._tools_in("tool_search_output"))
 
     def to_request(self, num_bytes: int) -> TextRequest:
         if self.top_logprobs or "message.output_text.logprobs" in self.include:
@@ -139,6 +85,11 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             raise unsupported("n")
         if self.max_output_tokens is not None:
             self.max_tokens = self.max_output_tokens
+        for update in self._items("configuration_update"):
+            if update.reasoning and update.reasoning.effort:
+                self.reasoning = update.reasoning
+            if isinstance(update.text, TextOptions) and update.text.format:
+                self.text = update.text
         return self.text_request(self._conversation(), num_bytes)
 
     def settings(self) -> Json:
@@ -157,6 +108,12 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             "top_p": self.top_p,
         }
 
+    def _items(self, kind: str) -> list[InputItem]:
+        return [] if isinstance(self.input, str) else [i for i in self.input if i.type == kind]
+
+    def _tools_in(self, kind: str) -> list[OfferedTool]:
+        return [tool for item in self._items(kind) for tool in item.payload().tools]
+
     def _conversation(self) -> Conversation:
         builder, toolbox, wanted = ConversationBuilder(), self.toolbox, self.text_format
         if self.instructions:
@@ -169,6 +126,7 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
         choice = toolbox.choice(self.tool_choice, self.parallel_tool_calls)
         response_format = ResponseFormat(wanted.type, NamedSchema(wanted.schema))
         return builder.build(
+            toolbox.hosted_types,
             tools=toolbox.functions,
             tool_choice=choice,
             schema=None if choice.mode == "required" else response_format.schema(),

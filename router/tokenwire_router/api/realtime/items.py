@@ -8,13 +8,14 @@ import msgspec
 from tokenwire_router.api import items
 from tokenwire_router.api.items import Events, new_id
 from tokenwire_router.api.realtime.timeline import Timeline
-from tokenwire_router.conversation import Role, ToolResult
+from tokenwire_router.conversation import Attachment, Part, Role, ToolResult
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
 
 ItemId = Annotated[str, msgspec.Meta(max_length=256)]
 
+_BYTES_PER_PART = 128
 _REQUIRED_FIELDS = {
     "message": ("role", "content"),
     "function_call": ("name", "arguments"),
@@ -47,7 +48,16 @@ class Message(Item, items.ItemOfOnePart):
         self.role = role
         self.timeline = timeline
         self.event_stem = "response." + ("output_audio_transcript" if timeline else "output_text")
+        self.parts_with_images: list[Part] = []  # empty unless a client gave it one
         self._num_chars_heard: int | None = None
+
+    def take(self, parts: list[Part]) -> None:
+        """Fills the message with a client's content. An image's data is not kept."""
+        texts = [part for part in parts if isinstance(part, str)]
+        self.write("\n".join(filter(None, texts)))
+        if len(texts) < len(parts):
+            self.parts_with_images = parts
+            self.num_bytes += len(self.text.encode()) + _BYTES_PER_PART * len(parts)
 
     @property
     def heard(self) -> str:
@@ -107,7 +117,9 @@ class GivenPart(msgspec.Struct):
     text: str | None = None
     transcript: str | None = None
 
-    def to_text(self) -> str:
+    def to_part(self) -> Part:
+        if self.type == "input_image":
+            return Attachment(self.type)
         if self.type in ("input_text", "output_text", "text"):
             if self.text is None:
                 raise bad_request(f"Content of the type {self.type!r} needs text.", "content")
@@ -142,7 +154,7 @@ class GivenItem(msgspec.Struct, kw_only=True):
         item: Item
         if kind == "message":
             item = Message(self.role or "assistant")
-            item.write("\n".join(filter(None, (part.to_text() for part in self.content or ()))))
+            item.take([part.to_part() for part in self.content or ()])
         elif kind == "function_call":
             item = FunctionCall(self.call_id or new_id("call"), self.name or "")
             item.write(self.arguments or "")
@@ -181,7 +193,7 @@ def to_builder(instructions: str, history: Sequence[Item]) -> ConversationBuilde
         elif isinstance(item, FunctionOutput) and item.call_id in call_ids:
             builder.add_result(ToolResult([item.text], item.call_id))
         elif isinstance(item, Message) and item.role != "assistant":
-            builder.add_message(item.role, [item.text])
+            builder.add_message(item.role, item.parts_with_images or [item.text])
         elif isinstance(item, Message) and item.heard:
             builder.add_output([item.heard])
         else:

@@ -8,7 +8,6 @@ import msgspec
 from tokenwire_router.api.structs import ToolName
 from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
-from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
 from tokenwire_router.speech.audio.formats import FORMATS, AudioFormat
@@ -145,10 +144,6 @@ class Options(msgspec.Struct, kw_only=True):
         if isinstance(self.tool_choice, FunctionTool):
             return tools, ToolChoice("required", self.tool_choice.to_tool("tool_choice").name)
         return tools, ToolChoice(self.tool_choice, None, self.parallel_tool_calls)
-
-    def speech(self, model: str | None = None) -> SpeechRequest:
-        output = self.audio.output
-        return SpeechRequest(output.model or model, output, output.format.audio_format)
 
 
 def merge(current: Json, update: Json) -> Json:

@@ -12,12 +12,13 @@ from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History, without_older_half
 from tokenwire_router.api.realtime.items import Item, to_builder
+from tokenwire_router.api.realtime.models import SessionModels
 from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.api.realtime.output import AudioDeltas, ItemWriter
 from tokenwire_router.api.serving import serving
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.builder import ConversationBuilder
-from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.requests import SpeechRequest, TextRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.speech import admit_speech
 from tokenwire_router.core.spoken import speak_reply
@@ -39,6 +40,7 @@ class ResponseRequest:
     """What one `response.create` asks for."""
 
     options: Options
+    models: SessionModels
     items: Sequence[Item]
     has_own_input: bool  # else the items are the conversation's
     joins_conversation: bool
@@ -97,7 +99,7 @@ class Response:
         if not self._options.is_spoken:
             raise bad_request("Reading aloud needs audio output.", "output_modalities")
         feed = TextFeed.of(text)
-        async with admit_speech(self._router, context, self._options.speech(model)) as speech:
+        async with admit_speech(self._router, context, self._speech(model)) as speech:
             self._writer.write([text], 0)
             await speech.speak(feed, self._audio)
         self._writer.finish(Finish("stop"))
@@ -112,16 +114,19 @@ class Response:
             if not options.is_spoken:
                 self._usage = _usage_json(await reply.run([writer]), 0)
                 return
-            async with admit_speech(self._router, context, options.speech()) as narration:
+            async with admit_speech(self._router, context, self._speech()) as narration:
                 usage = await speak_reply(reply, narration, writer, self._audio)
             self._usage = _usage_json(usage, narration.output_tokens)
+
+    def _speech(self, model: str | None = None) -> SpeechRequest:
+        output = self._options.audio.output
+        model = self.request.models.resolve(output.model or model, Task.SPEAK, output.voice_name)
+        return SpeechRequest(model, output, output.format.audio_format)
 
     async def _plan_what_fits(self, context: RequestContext) -> tuple[TextReply, Sequence[Item]]:
         """Plans without the oldest turns until a reply has room. Also returns the items it kept."""
         options, items = self._options, self.request.items
-        model_name = options.model
-        if self._router.catalog.stands_for(model_name):  # so that a failover keeps to one model
-            model_name = self._router.catalog.find(model_name, Task.GENERATE).model.name
+        model_name = self.request.models.resolve(options.model, Task.GENERATE)
         may_truncate = options.may_truncate and not self.request.has_own_input
         while True:
             fewer = without_older_half(items) if may_truncate else None

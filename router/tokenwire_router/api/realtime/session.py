@@ -21,6 +21,7 @@ from tokenwire_router.api.realtime.items import (
     check_has_call,
     no_audio_input,
 )
+from tokenwire_router.api.realtime.models import SessionModels
 from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
 from tokenwire_router.api.realtime.response import Response, ResponseRequest
 from tokenwire_router.api.structs import to_struct
@@ -65,6 +66,7 @@ class Session:
         self._settings |= DEFAULTS
         self._options = to_struct(self._settings, Options)
         self._num_settings_bytes = 0
+        self._models = SessionModels(router.catalog, model)
         self._history = History(socket)
         self._responses: list[Response] = []
         self._active_at = time.monotonic()
@@ -183,6 +185,7 @@ class Session:
 
         request = ResponseRequest(
             options=options,
+            models=self._models,
             items=self._history.items[:] if fields.input is None else self._gather(fields.input),
             has_own_input=fields.input is not None,
             joins_conversation=joins_conversation,
