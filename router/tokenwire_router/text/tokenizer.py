@@ -79,6 +79,9 @@ class ModelTokenizer:
         if not self.profile.has_template:
             message = f"The model {model_name!r} has no chat template. Use /v1/completions."
             raise bad_request(message, "model")
+        if reason := self.profile.marks.why_no_chat:
+            message = f"The model {model_name!r} cannot chat. {reason} Use /v1/completions."
+            raise bad_request(message, "model")
         return self._template.render(conversation)
 
     def reply_spec(

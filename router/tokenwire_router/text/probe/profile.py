@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerFast
 from tokenwire_router.errors import quoted
 from tokenwire_router.text.probe.dialect import DialectProbe
 from tokenwire_router.text.probe.quirks import find_quirks
+from tokenwire_router.text.probe.turn_marks import TurnProbe, UnreadableReplies
 from tokenwire_router.text.prompt.jinja import TemplateRunner
 from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.text.prompt.quirks import TemplateQuirks
@@ -19,6 +20,11 @@ from tokenwire_router.text.reply.marks import ReplyMarks
 from tokenwire_router.typedefs import Json
 
 log = logging.getLogger(__name__)
+
+_UNREADABLE = (
+    "Its chat template lays out a reply in a way that the router cannot read back, so reasoning "
+    "or layout would end up in the content. See --tool-format and --chat-template."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,9 @@ class ModelProfile:
 
     @property
     def warning(self) -> str | None:
-        """What an operator should know before a client offers the model tools."""
+        """What an operator should know before a client is refused."""
+        if self.marks.why_no_chat:
+            return f"Chat will be refused, and completions served. {self.marks.why_no_chat}"
         if self.quirks.takes_tools and not self.marks.dialect_name:
             return f"Tools will be refused. {self.marks.why_no_dialect}"
         if self.quirks.takes_tools and not self.quirks.shows_tools:
@@ -66,25 +74,36 @@ def probe_model(
 def _find_marks(
     tokenizer: PreTrainedTokenizerFast, probe: DialectProbe, tool_format: str
 ) -> ReplyMarks:
-    """Chooses between a row of the table and the model's own `response_template`."""
+    """Chooses between a row of the table, the template's marks and a `response_template`."""
     # Its patterns escape the marks.
     declared = json.dumps(tokenizer.response_template or "", ensure_ascii=False).replace("\\", "")
-    if tool_format != "auto":
-        dialect = DIALECTS.get(tool_format)
+    is_named = tool_format != "auto"
+    dialect = DIALECTS.get(tool_format) if is_named else probe.choose()
+    own = None if is_named else _load_response_template(tokenizer)
+    is_proven = is_named or probe.confirms(dialect)
+    turn_marks, why_no_chat = probe.find_turn_marks(dialect), ""
+    if not (is_proven and dialect and dialect.turn_marks):
+        turns = TurnProbe(probe, str(tokenizer.eos_token or ""))
+        try:
+            turn_marks = turns.find(turn_marks, has_row=is_proven)
+        except UnreadableReplies:
+            why_no_chat = "" if own or (is_named and dialect) else _UNREADABLE
+        else:
+            if own and turns.shows_marked_thought and not turns.is_read_by(own):
+                own = None
+    if is_named:
         refusal = f"The router knows no --tool-format {quoted(tool_format)}."
-        return ReplyMarks(dialect, probe.find_turn_marks(dialect), None, declared, refusal)
+        return ReplyMarks(dialect, turn_marks, None, declared, refusal, why_no_chat)
 
-    dialect = probe.choose()
-    turn_marks = probe.find_turn_marks(dialect)
-    own = _load_response_template(tokenizer)
-    if own and dialect and probe.confirms(dialect):
+    if own and dialect and is_proven:
         # A row that reads the same replies is better: it streams them, and notices damage.
         reads_thought = not own.thought or bool(turn_marks and turn_marks.closer in declared)
         reads_alike = reads_thought and own.implicit == "content" and probe.is_read_by(own)
         own = None if dialect.turn_marks or reads_alike else own
     elif own and own.reads_calls:
         dialect = probe.imitate() or dialect  # for grammars, which need literal marks
-    return ReplyMarks(dialect, (own and own.turn_marks) or turn_marks, own, declared)
+    turn_marks = (own and own.turn_marks) or turn_marks
+    return ReplyMarks(dialect, turn_marks, own, declared, why_no_chat=why_no_chat)
 
 
 def _load_response_template(tokenizer: PreTrainedTokenizerFast) -> ResponseTemplate | None:

@@ -48,13 +48,18 @@ def _in_layout(rules: Rules, marks: TurnMarks | None, answer: str = "", calls: s
     if not marks:
         return answer or calls
     opener, closer, end = (
-        rules.literal(mark) + "?" if mark else ""
+        _mark(rules, mark) + "?" if mark else ""
         for mark in (marks.answer_opener, marks.answer_closer, marks.end_of_turn)
     )
     if answer:
         return rules.rule(f"{opener} {answer} {closer} {end}")
     empty_answer = f"({opener} {closer.removesuffix('?')})?" if closer else ""
     return rules.rule(f"{empty_answer} {calls} {end}")
+
+
+def _mark(rules: Rules, mark: str) -> str:
+    """A mark, which may follow a space if it begins with a word."""
+    return rules.rule(f'" "? {rules.literal(mark)}') if mark[0].isalnum() else rules.literal(mark)
 
 
 def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
@@ -64,7 +69,7 @@ def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
     if spec.reasoning != "possible":
         return thought
     lead = rules.literal(spec.dialect.before_reasoning if spec.dialect else "")
-    whole = f"{lead and lead + '?'} {rules.literal(marks.opener)} {thought}"
+    whole = f"{lead and lead + '?'} {_mark(rules, marks.opener)} {thought}"
     return rules.either([whole, rules.literal(marks.closer)]) if marks.may_skip_opener else whole
 
 

@@ -24,6 +24,7 @@ class ReplyMarks:
     response_template: ResponseTemplate | None  # the model's own, if that reads its replies
     declared_mark_text: str  # holds the marks that its response template names, used or not
     why_no_dialect: str = "The format of this model's tool calls is unknown. See --tool-format."
+    why_no_chat: str = ""  # if its replies cannot be told from their layout
 
     @property
     def dialect_name(self) -> str | None:
@@ -50,7 +51,7 @@ class ReplyMarks:
             streams_calls=streams_calls,
             dialect=self.dialect or _LAST_RESORT,
             turn_marks=marks,
-            reasoning=_find_reasoning_state(marks, prompt, start_of_turn) if marks else "off",
+            reasoning=find_reasoning_state(marks, prompt, start_of_turn) if marks else "off",
         )
         if own and not is_constrained and (own.reads_calls or not tools):
             return replace(spec, response_template=own, start_of_reply=own.start_of_reply(prompt))
@@ -59,7 +60,7 @@ class ReplyMarks:
         return spec
 
 
-def _find_reasoning_state(marks: TurnMarks, prompt: str, start_of_turn: int) -> ReasoningState:
+def find_reasoning_state(marks: TurnMarks, prompt: str, start_of_turn: int) -> ReasoningState:
     """Whether the prompt has opened the model's reasoning, closed it, or left it the choice."""
     if not marks.opener:
         return "off"
