@@ -41,7 +41,7 @@ class TurnProbe:
         self._probe = probe
         self._end_token = end_token
         self._setting, self._thinking = self._show_thought(_ANSWERING)
-        settings = ({}, self._setting)
+        settings: list[Json] = [{}, self._setting]
         self._prompts = [self._render([], setting) for setting in settings]
         self._answers = [self._render([_ANSWERING], setting) for setting in settings]
         self._earlier = self._render([_ANSWERING, user("R")], self._setting)
@@ -118,8 +118,9 @@ class TurnProbe:
         prompts = [self._render([], setting).rstrip() for setting in probe.switches.settings()]
         spelt = re.findall(r"([<\[]\|?)/([^<>\[\]\s]{1,40}[>\]])", probe.source)
         last = (mark for prompt in prompts for mark in self._mark.findall(prompt)[-2:])
-        for opener, change in product(dict.fromkeys([*last, *map("".join, spelt)]), _TO_CLOSER):
-            closer = re.sub(*change, opener)
+        openers = dict.fromkeys([*last, *map("".join, spelt)])
+        for opener, (old, new) in product(openers, _TO_CLOSER):
+            closer = re.sub(old, new, opener)
             if closer != opener and (closer in probe.source or closer in probe.added_tokens):
                 said = answer("A") | {"content": f"{opener}probe-T{closer}probe-A"}
                 turn = self._render([said, user("R")], {})

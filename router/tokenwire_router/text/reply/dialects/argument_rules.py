@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tokenwire_router.text.reply.dialects.element_arguments import ITEM
@@ -89,20 +90,25 @@ class ElementRules:
     def __init__(self, schemas: SchemaRules, tags: Elements) -> None:
         self._schemas = schemas
         self._rules = schemas.rules
-        self._prefix = tags.prefix
+        self._prefix = prefix = tags.prefix
+        # Inside a value, a prefix of plain text is one lexeme, since a string's ends with it too.
+        is_token = self._rules.first_token(prefix)
+        self._inner_prefix = self._rules.literal(prefix) if is_token else quote(prefix)
         self._names: dict[str, str] = {}
 
     def arguments(self, schema: Json) -> str:
+        return self._members(schema, self._rules.literal(self._prefix))
+
+    def _members(self, schema: Json, prefix: str) -> str:
         """The rule for an object's members, of which one that is null may be left out."""
         described = Parameters(self._schemas.root, [schema])
         nullable = [k for k in described.required if "null" in described.member(k).whole.types]
         if nullable:
             schema = schema | {"required": [k for k in schema["required"] if k not in nullable]}
-        return self._schemas.members(schema, self._element, "")
+        return self._schemas.members(schema, partial(self._element, prefix), "")
 
-    def _element(self, key: str, schema: Any) -> str:
-        opener = self._rules.literal(self._prefix + "<")
-        return f'{opener} {key} ">" {self._value(schema)} "<" "/" {key} ">"'
+    def _element(self, prefix: str, key: str, schema: Any) -> str:
+        return f'{prefix} "<" {key} ">" {self._value(schema)} "<" "/" {key} ">"'
 
     def _value(self, schema: Any) -> str:
         """The rule for a value, with the prefix of its closing tag. A schema may contain itself."""
@@ -122,21 +128,22 @@ class ElementRules:
         elif schema["type"] == "array":
             value = _list_items(self._schemas, schema, self._item, "")
         elif schema["type"] == "object":
-            value = self.arguments(schema)
+            value = self._members(schema, self._inner_prefix)
         elif schema["type"] in _WORDS:
             value = rules.either(map(self._constant, _WORDS[schema["type"]]))
         else:
             value = self._schemas.as_json(schema)
-        return f"{value} {rules.literal(prefix)}"
+        return f"{value} {self._inner_prefix}"
 
     def _item(self, schema: Any) -> str:
-        return self._rules.rule(self._element(quote(ITEM), schema))
+        return self._rules.rule(self._element(self._inner_prefix, quote(ITEM), schema))
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, list):
             return " ".join(self._item({"const": item}) for item in value)
         if isinstance(value, dict):
-            return " ".join(self._element(quote(k), {"const": item}) for k, item in value.items())
+            element = partial(self._element, self._inner_prefix)
+            return " ".join(element(quote(key), {"const": item}) for key, item in value.items())
         return quote(value if isinstance(value, str) else json.dumps(value))
 
 

@@ -172,7 +172,9 @@ class DialectReader:
         except Damaged:
             is_damaged = True
             is_named = bool(self._call and self._call.name)
-            sections.num_damaged_calls += is_named or not syntax.starts_with
+            # A call that fails after its opener is tried again without it, and counts once.
+            is_new = is_named and not sections.num_damaged_calls
+            sections.num_damaged_calls += is_new or not syntax.starts_with
             if is_named and self._streams_calls:
                 sections.cut_call()
             elif is_named and not syntax.is_json:
