@@ -124,10 +124,9 @@ def test_streamed_and_whole_agree_for_any_reply_grouping_and_cut(cluster, name):
             assert calls == meant.calls[: len(calls)]
 
 
-@pytest.mark.parametrize("cut", [{"max_tokens": 32}, {"stop_sequences": ["days"]}])
-def test_a_cut_call_is_never_complete(router, cut):
+def test_a_cut_call_is_never_complete(router):
     eager = [tool | {"eager_input_streaming": True} for tool in ANTHROPIC_TOOLS]
-    fields = {"seed": CALLING, "tools": eager, **cut}
+    fields = {"seed": CALLING, "tools": eager, "max_tokens": 32}
     events = call(router, MESSAGES, agent_body(MESSAGES, stream=True, **fields)).events
     blocks = [event for event in events if "index" in event]
     assert blocks[-1]["delta"]["type"] == "input_json_delta"

@@ -67,7 +67,8 @@ def test_they_follow_openais_schemas(patching_router, validate):
 
 
 def test_a_cut_custom_call_gives_the_tool_nothing_to_run(patching_router):
-    body = BODY | {"stream": True, "tool_stream": True, "stop": "End Patch"}
+    num_tokens = call(patching_router, RESPONSES, BODY).json()["usage"]["output_tokens"]
+    body = BODY | {"stream": True, "tool_stream": True, "max_output_tokens": num_tokens - 8}
     events = call(patching_router, RESPONSES, body).events
     patch = events[-1]["response"]["output"][-1]
     assert (patch["type"], patch["status"], patch["input"]) == (

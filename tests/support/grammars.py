@@ -50,9 +50,9 @@ def read_tokens(family, spec, token_ids):
     """The text of each section of a reply, and the builder that counted them."""
     tokenizer = family.tokenizer
     tables = tokenizer.tables(spec, end_ids(family))
-    reader = TokenReader(tokenizer.vocabulary.detokenizer(), (), spec, tables)
+    reader = TokenReader(tokenizer.vocabulary.detokenizer(), spec, tables)
     events = [event for token_id in token_ids for event in reader.feed(token_id)]
-    events += reader.finish(False, tokenizer.vocabulary.name_of(token_ids[-1]))
+    events += reader.finish(False, tokenizer.vocabulary.name_of(token_ids[-1]), owes_answer=False)
     section, texts = CONTENT, {}
     for event in events:
         if isinstance(event, str):

@@ -15,9 +15,10 @@ from tests.support.text import (
     metaspace_tokenizer,
 )
 from tokenwire_router.text.reply.batcher import Batcher
-from tokenwire_router.text.reply.decoder import TextDecoder
 from tokenwire_router.text.reply.detokenizer import Vocabulary
+from tokenwire_router.text.reply.spec import PLAIN_TEXT
 from tokenwire_router.text.reply.stops import StopMatcher
+from tokenwire_router.text.reply.token_reader import TokenReader, TokenTables
 
 each_tokenizer = pytest.mark.parametrize(
     "load", [byte_level_tokenizer, byte_fallback_tokenizer, metaspace_tokenizer]
@@ -44,8 +45,17 @@ def stop_strings(text):
     return st.lists(stops.filter(bool), max_size=3)
 
 
-def pieces_of(decoder, token_ids):
-    return [text for n in token_ids if not decoder.stopped and (text := decoder.feed(n))]
+def new_reader(load, stops=(), after_text=False):
+    detokenizer = vocabulary_of(load).detokenizer(after_text=after_text)
+    return TokenReader(detokenizer, PLAIN_TEXT, TokenTables({}, "", {}, frozenset()), stops)
+
+
+def pieces_of(reader, token_ids):
+    return [text for n in token_ids if not reader.stop_string for text in reader.feed(n)]
+
+
+def last_pieces(reader):
+    return reader.finish(False, "", owes_answer=False)
 
 
 @pytest.mark.slow
@@ -56,19 +66,19 @@ def test_joined_deltas_equal_a_one_shot_decode_cut_at_the_first_stop(load, data)
     token_ids = data.draw(token_sequences(load()))
     one_shot = load().decode(token_ids)
     stops = data.draw(stop_strings(one_shot))
-    decoder = TextDecoder(vocabulary_of(load).detokenizer(), stops)
+    reader = new_reader(load, stops)
     batcher = Batcher(data.draw(st.integers(1, 8)), data.draw(st.sampled_from([0, 0.016, 10])))
 
     deltas, now, rest = [], 0.0, token_ids
-    while rest and not decoder.stopped:
+    while rest and not reader.stop_string:
         count = data.draw(st.integers(0, 6))
         now += data.draw(st.sampled_from([0, 0.005, 0.02]))
-        deltas += batcher.feed(pieces_of(decoder, rest[:count]), now)
+        deltas += batcher.feed(pieces_of(reader, rest[:count]), now)
         rest = rest[count:]
-    deltas += batcher.feed([last] if (last := decoder.finish()) else [], now) + batcher.finish()
+    deltas += batcher.feed(last_pieces(reader), now) + batcher.finish()
 
     assert "".join(deltas) == cut_at_first_stop(one_shot, stops)
-    assert decoder.stopped == any(stop in one_shot for stop in stops)
+    assert bool(reader.stop_string) == any(stop in one_shot for stop in stops)
     assert all(deltas)
 
 
@@ -78,9 +88,9 @@ def test_a_completion_reads_on_from_its_prompt(load, data):
     tokenizer = load()
     prompt_ids = tokenizer.encode("good morning").ids
     token_ids = data.draw(token_sequences(tokenizer))
-    decoder = TextDecoder(vocabulary_of(load).detokenizer(after_text=True))
+    reader = new_reader(load, after_text=True)
 
-    text = "".join(pieces_of(decoder, token_ids)) + decoder.finish()
+    text = "".join(pieces_of(reader, token_ids) + last_pieces(reader))
 
     assert "good morning" + text == tokenizer.decode(prompt_ids + token_ids)
 
@@ -110,10 +120,10 @@ def test_only_a_possible_stop_string_is_held_back():
     assert matcher.matched
 
 
-def test_the_decoder_stops_at_a_stop_string():
-    decoder = TextDecoder(vocabulary_of(byte_level_tokenizer).detokenizer(), [" three"])
-    assert pieces_of(decoder, encode("one two three four five")) == ["one", " two"]
-    assert decoder.stop_string == " three"
+def test_the_reader_stops_at_a_stop_string():
+    reader = new_reader(byte_level_tokenizer, [" three"])
+    assert pieces_of(reader, encode("one two three four five")) == ["one", " two"]
+    assert reader.stop_string == " three"
 
 
 def test_a_split_character_is_sent_as_soon_as_it_is_whole():

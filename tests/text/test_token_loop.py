@@ -93,7 +93,10 @@ class Reply:
 
     async def start(self, version, route="chat", batch_size=1, tools=(), **fields):
         request = TextRequest(model="m", prompt=conversation(tools=tools), num_bytes=0, **fields)
-        self.plan, self.client = await make_plan(version, request), Client()
+        return await self.run(await make_plan(version, request), route, batch_size)
+
+    async def run(self, plan, route, batch_size=1):
+        self.plan, self.client = plan, Client()
         if route in STREAMED:
             self.writer = STREAMED[route]()
             self.writer.stream = self.client

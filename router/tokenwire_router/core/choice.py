@@ -95,7 +95,7 @@ class Choice(Listener):
                 texts.append(text)
                 continue
             texts = self._read_token(token_id, texts, now)
-            if self._reader.has_stopped:
+            if self._reader.sections.is_closed:
                 self._generation.stop()
                 break
             if self._may_close_reasoning and self._is_budget_spent():
@@ -177,11 +177,16 @@ class Choice(Listener):
         """Writes what the stages held, and says how the last section and the choice ended."""
         reader, sections, now = self._reader, self._reader.sections, time.monotonic()
         (last_id,) = self._generation.token_ids[-1:] or (0,)
-        events = reader.finish(is_too_long, self._plan.vocabulary.name_of(last_id))
+        num_damaged_calls = sections.num_damaged_calls
+        owes_answer = not is_too_long and self._plan.owes_answer(last_id)
+        last_token = self._plan.vocabulary.name_of(last_id)
+        events = reader.finish(is_too_long, last_token, owes_answer=owes_answer)
         self._write(self._take_events(events, [], now), now)
         self._flush()
 
-        if sections.has_cut_call or (is_too_long and not reader.has_stopped):
+        # A call that the limit cut is content, and a stop string in it must not hide the cause.
+        has_stopped = sections.is_closed and sections.num_damaged_calls == num_damaged_calls
+        if sections.has_cut_call or (is_too_long and not has_stopped):
             finish = Finish("length")  # no other reason keeps clients from running a damaged call
         else:
             finish = Finish("tool_calls" if sections.has_calls else "stop", reader.stop_string)

@@ -55,7 +55,16 @@ class Plan:
         stops = self.request.stop_strings
         tables = self.version.tokenizer.tables(self.spec, self.end_token_ids, stops)
         detokenizer = self.vocabulary.detokenizer(after_text=self.request.is_raw)
-        return TokenReader(detokenizer, stops, self.spec, tables)
+        return TokenReader(detokenizer, self.spec, tables, stops, self.request.min_tokens)
+
+    def owes_answer(self, last_token_id: int) -> bool:
+        """Whether the model itself ended a turn that no grammar held and no client had begun."""
+        prompt = self.request.prompt
+        return (
+            isinstance(prompt, Conversation)
+            and not (prompt.continue_final_message or self.worker_requests[0].grammar.lark)
+            and last_token_id in self.version.model.end_token_ids
+        )
 
 
 async def make_plan(version: Version, request: TextRequest) -> Plan:

@@ -99,14 +99,15 @@ class ModelTokenizer:
         self, reply: ReplySpec, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
     ) -> TokenTables:
         """The tables of the requests that read tokens in this way. The last few kinds are kept."""
-        mark_text = None if reply.response_template else reply.mark_text
-        return self._tables(mark_text, frozenset(end_token_ids), frozenset(stops))
+        shows_all = bool(reply.response_template)  # whose patterns may match any special token
+        return self._tables(reply.mark_text, shows_all, frozenset(end_token_ids), frozenset(stops))
 
     def _new_tables(
-        self, mark_text: str | None, end_ids: frozenset[int], stops: object
+        self, mark_text: str, shows_all: bool, end_ids: frozenset[int], stops: object
     ) -> TokenTables:
         del stops  # they only keep apart what is learnt under each
-        return TokenTables(self.special_tokens, mark_text, end_ids)
+        shown = {n: t for n, t in self.special_tokens.items() if shows_all or t in mark_text}
+        return TokenTables(self.added_token_ids, mark_text, shown, end_ids)
 
     def refuse_far_too_long(self, prompt: str, model: pb.Model) -> None:
         """Refuses a huge prompt early: encoding it would take seconds, and 100 times its memory."""

@@ -1,10 +1,13 @@
 """Sorts the text of a reply into reasoning, content and tool calls, as it comes."""
 
+from tokenwire_router.text.reply.decoder import NO_MARK_TOKENS, MarkTokens
 from tokenwire_router.text.reply.dialects.reader import DialectReader
 from tokenwire_router.text.reply.dialects.response_template import TemplateReader
 from tokenwire_router.text.reply.dialects.scanner import ALWAYS, Find, Scanner
 from tokenwire_router.text.reply.sections import CONTENT, Event, SectionBuilder
 from tokenwire_router.text.reply.spec import ReplySpec
+
+_MAX_TOKENS_OF_LAYOUT = 16
 
 
 class ReplyParser:
@@ -13,14 +16,18 @@ class ReplyParser:
     A scanner passes the text to the reader of the model's format, which fills `sections`.
     """
 
-    __slots__ = ("_reader", "_scanner", "find_mark", "sections")
+    __slots__ = ("_max_spaces", "_reader", "_scanner", "_thought", "find_mark", "sections")
 
-    def __init__(self, spec: ReplySpec) -> None:
+    def __init__(self, spec: ReplySpec, tokens: MarkTokens = NO_MARK_TOKENS) -> None:
         # Finds what may begin a mark in plain content. `ALWAYS` matches any text, so that outside
         # plain content no text can skip the parser.
         self.find_mark: Find = ALWAYS
         self.sections = SectionBuilder(stops_at_first_call=not spec.allows_parallel_calls)
-        self._reader = _new_reader(spec, self.sections)
+        self._reader = _new_reader(spec, self.sections, tokens)
+        # The reasoning that the prompt opened, which may turn out to be the answer.
+        self._thought: list[Event] | None = [] if spec.starts_in_reasoning else None
+        has_layout = spec.response_template or spec.has_layout
+        self._max_spaces = _MAX_TOKENS_OF_LAYOUT if spec.tools or has_layout else 0
         self._scanner = Scanner(self._reader.read)
         if spec.start_of_reply:
             self._scanner.feed(spec.start_of_reply)
@@ -41,10 +48,22 @@ class ReplyParser:
             scanner.feed(text)
             is_flowing = sections.flowing is CONTENT
             self.find_mark = scanner.bypass_to(sections.write_content) if is_flowing else ALWAYS
+        events, sections.events = sections.events, []
         if sections.is_reasoning:
             sections.num_reasoning_tokens += 1
-        events, sections.events = sections.events, []
+            if self._thought is not None:
+                self._thought += events
         return events
+
+    def release_space(self) -> list[Event]:
+        """The content's last whitespace, for the stop strings, if no mark is likely to drop it."""
+        return self.sections.release_space(self._max_spaces)
+
+    @property
+    def num_held(self) -> int:
+        """How many of the characters so far may yet come out as content."""
+        num_reasoned = len(self._unclosed_reasoning)
+        return num_reasoned + len(self.sections.held_space) + self._scanner.num_held
 
     def finish(self, text: str = "", *, is_cut: bool = False, end_token: str = "") -> list[Event]:
         """Returns what was held. `is_cut` unless the model chose to stop, with `end_token`."""
@@ -55,18 +74,39 @@ class ReplyParser:
         self._scanner.finish(is_cut=is_cut)
         self.sections.finish()
         events, self.sections.events = self.sections.events, []
+        if self._thought is not None:
+            self._thought += events
         return events
 
+    def close(self) -> None:
+        """Takes the place of `finish` if nothing more of the reply is wanted."""
+        self._scanner.close()
 
-def _new_reader(spec: ReplySpec, sections: SectionBuilder) -> DialectReader | TemplateReader:
+    def repeat_unclosed_reasoning(self) -> list[Event]:
+        """After `finish`, the reasoning again as content, if the model never closed it."""
+        text = self._unclosed_reasoning
+        return [CONTENT, text] if text else []
+
+    @property
+    def _unclosed_reasoning(self) -> str:
+        sections = self.sections
+        if not (self._thought and sections.is_reasoning) or sections.has_ended_reasoning:
+            return ""
+        return "".join(event for event in self._thought if isinstance(event, str))
+
+
+def _new_reader(
+    spec: ReplySpec, sections: SectionBuilder, tokens: MarkTokens
+) -> DialectReader | TemplateReader:
     if spec.response_template:
-        return TemplateReader(sections, spec.response_template, spec.parameters)
+        return TemplateReader(sections, spec.response_template, spec.parameters, tokens)
     return DialectReader(
         sections,
         spec.syntaxes,
         spec.parameters,
         spec.turn_marks,
         spec.reasoning,
+        tokens,
         answer_is_json=spec.is_constrained,
         streams_calls=spec.streams_calls,
     )

@@ -3,6 +3,8 @@
 import secrets
 from typing import Literal, NamedTuple
 
+from tokenwire_router.text.reply.decoder import BREAK
+
 
 class Section(NamedTuple):
     """A stretch of a reply: its reasoning, its content, or one call with its name and ID."""
@@ -36,9 +38,11 @@ class SectionBuilder:
         "flowing",
         "has_calls",
         "has_cut_call",
+        "has_ended_reasoning",
         "is_closed",
         "is_reasoning",
         "num_damaged_calls",
+        "num_marks",
         "num_reasoning_tokens",
     )
 
@@ -46,7 +50,9 @@ class SectionBuilder:
         self.events: list[Event] = []
         self.has_calls = False
         self.has_cut_call = False  # the last was streamed, and then cut short or found damaged
+        self.has_ended_reasoning = False  # with a closing mark
         self.num_damaged_calls = 0
+        self.num_marks = 0
         self.num_reasoning_tokens = 0
         self.is_closed = False  # nothing more may follow
         self.is_reasoning = False
@@ -86,13 +92,40 @@ class SectionBuilder:
     def write_content(self, text: str) -> None:
         self.write(CONTENT, text)
 
+    def write_reasoning(self, text: str) -> None:
+        self.write(REASONING, text)
+
+    @property
+    def held_space(self) -> str:
+        """The whitespace at the end of the text so far, which a mark would still drop."""
+        return "".join(self._whitespace)
+
+    @property
+    def space_before(self) -> str:
+        """The whitespace before the next content. After a mark, as at first, that starts a line."""
+        return "\n" * (self._follows_mark or CONTENT not in self._begun) + self.held_space
+
+    def release_space(self, max_pieces: int) -> list[Event]:
+        """Gives up the whitespace that ends the content, if more than `max_pieces` are held."""
+        is_in_content = self._section is CONTENT and not self._follows_mark
+        if len(self._whitespace) <= max_pieces or not is_in_content:
+            return []
+        space = self.held_space
+        self._whitespace.clear()
+        return [space]
+
     def mark(self) -> None:
         """Notes that the model wrote a mark here, such as a think tag, which no client gets."""
+        self.num_marks += 1
         self._follows_mark = True
         self.flowing = None
         self._num_to_drop = 0
         self._whitespace.clear()
         self.is_reasoning = False
+
+    def end_reasoning(self) -> None:
+        self.mark()
+        self.has_ended_reasoning = True
 
     def write_call(self, name: str, arguments: str) -> None:
         if not self.is_closed:
@@ -101,7 +134,7 @@ class SectionBuilder:
 
     def begin_call(self, name: str, start_of_arguments: str) -> None:
         self.mark()
-        self._section = Section("call", name, f"call_{secrets.token_hex(12)}")
+        self._section = Section("call", name.replace(BREAK, ""), f"call_{secrets.token_hex(12)}")
         self.events += (self._section, start_of_arguments)
 
     def end_call(self, end_of_arguments: str) -> None:
@@ -113,6 +146,10 @@ class SectionBuilder:
     def cut_call(self) -> None:
         """Ends the reply in a damaged call, whose start was streamed and cannot be taken back."""
         self.has_cut_call = self.is_closed = True
+
+    def stop(self, *, has_calls: bool) -> None:
+        """Ends the reply at a stop string. No call that was read after that counts."""
+        self.has_calls, self.has_cut_call, self.is_closed = has_calls, False, True
 
     def leave_prompt(self, num_held: int) -> None:
         """Drops what was read so far, and the next `num_held` characters: they are the prompt's."""
@@ -126,4 +163,4 @@ class SectionBuilder:
 
     def finish(self) -> None:
         if self._whitespace and not self._follows_mark:
-            self.events.append("".join(self._whitespace))
+            self.events.append(self.held_space)

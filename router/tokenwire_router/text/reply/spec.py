@@ -36,11 +36,15 @@ class ReplySpec:
         return any(tool.is_strict for tool in self.tools)
 
     @property
+    def has_layout(self) -> bool:
+        """Whether there may be marks around the answer."""
+        return bool((marks := self.turn_marks) and (marks.layout or marks.prefix or marks.suffix))
+
+    @property
     def is_plain(self) -> bool:
         """Whether all of the reply is content, so that it needs no parser."""
-        has_layout = (marks := self.turn_marks) and (marks.layout or marks.prefix or marks.suffix)
         return self.reasoning == "off" and not (
-            has_layout or self.syntaxes or self.response_template
+            self.has_layout or self.syntaxes or self.response_template
         )
 
     @property
@@ -48,6 +52,13 @@ class ReplySpec:
         """What the model writes to stop reasoning. Empty if it cannot reason in this reply."""
         marks = self.turn_marks
         return marks.closer + marks.after_closer if marks and self.reasoning != "off" else ""
+
+    @property
+    def starts_in_reasoning(self) -> bool:
+        """Whether the prompt has opened the reasoning."""
+        if template := self.response_template:
+            return template.opens_reasoning(self.start_of_reply)
+        return self.reasoning in ("opened", "begun")
 
     @cached_property
     def parameters(self) -> dict[str, Parameters]:
@@ -64,13 +75,18 @@ class ReplySpec:
         if marks := self.turn_marks:
             literals += (*marks.layout, marks.prefix, marks.suffix)
             literals += () if self.reasoning == "off" else (marks.opener, marks.closer)
+        if self.response_template:
+            literals.append(self.response_template.mark_text)
         return "\0".join(literals)
 
     def mark_ids(self, added_token_ids: Mapping[str, int]) -> dict[str, int]:
-        """The added tokens that are marks. Some vocabularies also add words, or runs of spaces."""
-        mark_text = self.mark_text
-        found = ((text, n) for text, n in added_token_ids.items() if text in mark_text)
-        return {text: n for text, n in found if len(text.strip()) > 1 and not text.isalnum()}
+        return find_mark_ids(self.mark_text, added_token_ids)
+
+
+def find_mark_ids(mark_text: str, added_token_ids: Mapping[str, int]) -> dict[str, int]:
+    """The added tokens that are marks. Some vocabularies also add words, or runs of spaces."""
+    found = ((text, n) for text, n in added_token_ids.items() if text in mark_text)
+    return {text: n for text, n in found if len(text.strip()) > 1 and not text.isalnum()}
 
 
 PLAIN_TEXT = ReplySpec()

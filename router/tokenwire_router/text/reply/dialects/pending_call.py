@@ -7,6 +7,7 @@ from contextlib import suppress
 from json.encoder import encode_basestring
 from typing import Any
 
+from tokenwire_router.text.reply.decoder import BREAK
 from tokenwire_router.text.reply.dialects.scanner import Match, Pattern, Reading, Scanner, Write
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.sections import SectionBuilder
@@ -33,14 +34,14 @@ def expect(scanner: Scanner, wanted: Pattern) -> Reading[Match]:
 
 def load_json(text: str) -> Any:
     try:
-        return _JSON.decode(text)
+        return _JSON.decode(text.replace(BREAK, ""))
     except (ValueError, RecursionError) as error:
         raise Damaged from error
 
 
 def dump_json(value: Any) -> str:
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False).replace(BREAK, "")
         text.encode()  # raises for half a surrogate pair, which no reply can carry
     except (ValueError, RecursionError) as error:
         raise Damaged from error

@@ -5,9 +5,9 @@ as one is content, unless its start has been streamed already; then the reply en
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
 from typing import Literal
 
+from tokenwire_router.text.reply.decoder import MarkTokens
 from tokenwire_router.text.reply.dialects import (
     element_arguments,
     json_arguments,
@@ -15,12 +15,13 @@ from tokenwire_router.text.reply.dialects import (
     tag_arguments,
 )
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
+from tokenwire_router.text.reply.dialects.quotations import Quotations
 from tokenwire_router.text.reply.dialects.scanner import (
-    AT_END,
-    MarkPattern,
+    Match,
     Reading,
     Scanner,
     as_listed,
+    marks_of,
 )
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import (
@@ -31,12 +32,11 @@ from tokenwire_router.text.reply.dialects.syntax import (
     Tags,
     TurnMarks,
 )
+from tokenwire_router.text.reply.dialects.thought import Thought
 from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
 
 # Where the prompt leaves the model: "opened" is just after the opening mark, "begun" further on.
 ReasoningState = Literal["off", "possible", "opened", "begun"]
-
-_marks_of = cache(MarkPattern.of)  # its arguments come from the table alone
 
 
 class DialectReader:
@@ -49,6 +49,7 @@ class DialectReader:
         tools: Mapping[str, Parameters],
         turn_marks: TurnMarks | None,
         reasoning: ReasoningState,
+        tokens: MarkTokens,
         *,
         answer_is_json: bool,
         streams_calls: bool,
@@ -65,6 +66,8 @@ class DialectReader:
         self._answer_is_json = answer_is_json
         self._streams_calls = streams_calls
         self._call: PendingCall | None = None
+        quotable = () if answer_is_json else syntaxes
+        self._quotations = Quotations(sections, quotable, self._layout, tokens)
 
     def read(self, scanner: Scanner) -> Reading[None]:
         while (yield from self._read_message(scanner)):
@@ -83,28 +86,33 @@ class DialectReader:
                 else:
                     self._sections.mark()
                 self._reasoning = "possible" if self._layout else "off"
-                return (yield from self._read_thought(scanner, marks))
+                clues, layout = marks_of(*self._clues_anywhere()), marks_of(*self._layout)
+                tools = self._tools if self._syntaxes else ()
+                thought = Thought(self._sections, tools, clues, self._try_calls)
+                return (yield from thought.read(scanner, marks.closing, layout))
         if marks and self._awaits_prefix and (yield from scanner.take(marks.before_answer)):
             self._awaits_prefix = False
             return True
         self._write(space)
 
-        found = yield from scanner.peek(_marks_of(*self._syntaxes, *self._layout).pattern)
+        found = yield from scanner.peek(marks_of(*self._syntaxes, *self._layout).pattern)
         while not self._sections.is_closed:
             mark = as_listed(found) if found else ""
             if found and mark in self._layout:
                 scanner.skip(found)
                 return True
-            if mark in self._syntaxes:
+            if found and (yield from self._quotations.read(scanner, found, self._try_calls)):
+                pass
+            elif mark in self._syntaxes:
                 yield from self._read_block(scanner, self._syntaxes[mark])
             elif found and marks:  # the suffix, if nothing follows it
                 if (yield from scanner.take(marks.after_answer)):
                     return True
                 self._write(scanner.skip(found))
-            marks_ahead = (*self._clues_anywhere(), *self._layout, *self._suffix)
+            marks_ahead = (*self._marks_in_content(), *self._suffix)
             if self._answer_is_json:
                 yield from self._copy_json(scanner, marks_ahead)
-            if not (found := (yield from scanner.until(_marks_of(*marks_ahead), self._write))):
+            if not (found := (yield from scanner.until(marks_of(*marks_ahead), self._write))):
                 break
         return False
 
@@ -112,42 +120,14 @@ class DialectReader:
         """The marks that begin a call even in the middle of a message."""
         return [clue for clue, syntax in self._syntaxes.items() if not syntax.only_at_start]
 
-    def _read_thought(self, scanner: Scanner, marks: TurnMarks) -> Reading[bool]:
-        """Reads reasoning up to its closing mark, and returns whether that came."""
-        if self._syntaxes:
-            thought = Scanner(self._read_drafts)
-            closer = yield from scanner.until(marks.closing, thought.feed)
-            thought.finish(is_cut=bool(closer) or scanner.is_cut)
-        else:
-            closer = yield from scanner.until(
-                marks.closing, partial(self._sections.write, REASONING)
-            )
-        return bool(closer and scanner.skip(closer))
+    def _marks_in_content(self) -> tuple[str, ...]:
+        return (*self._clues_anywhere(), *self._layout, *self._quotations.marks)
 
-    def _read_drafts(self, scanner: Scanner) -> Reading[None]:
-        """Reads reasoning in which calls are only drafts, unless the model stops after them."""
-        write = partial(self._sections.write, REASONING)
-        clues = _marks_of(*self._clues_anywhere())
-        drafts: list[tuple[str, str]] = []
-        while found := (yield from scanner.until(clues, write)):
-            scanner.keep()
-            try:
-                while found:
-                    syntax = self._syntaxes[as_listed(found)]
-                    yield from self._read_calls(scanner, syntax, lambda *call: drafts.append(call))
-                    yield from scanner.take_space()
-                    found = yield from scanner.peek(clues.pattern)
-                if (yield from scanner.peek(AT_END)):
-                    for draft in drafts:
-                        self._sections.write_call(*draft)
-                    return
-            except Damaged:
-                pass
-            drafts.clear()
-            if text := scanner.take_kept():
-                write(text)
-            elif found:
-                write(scanner.skip(found))
+    def _try_calls(self, scanner: Scanner, clue: Match) -> Reading[list[tuple[str, str]]]:
+        calls: list[tuple[str, str]] = []
+        syntax = self._syntaxes[as_listed(clue)]
+        yield from self._read_calls(scanner, syntax, lambda *call: calls.append(call))
+        return calls
 
     def _read_block(self, scanner: Scanner, syntax: Syntax) -> Reading[None]:
         """Reads the calls after one opener, or copies enough as content to get past it."""
@@ -180,12 +160,12 @@ class DialectReader:
             elif is_named and not syntax.is_json:
                 self._syntaxes = {}  # where its values end is unknown, and they may quote calls
         scanner.rewind()
-        if not has_calls and (clue := (yield from scanner.take(_marks_of(syntax.clue).pattern))):
+        if not has_calls and (clue := (yield from scanner.take(marks_of(syntax.clue).pattern))):
             self._write(clue[0])
         if syntax.is_json and not sections.is_closed:
             closers = [syntax.closing_mark] if syntax.closing_mark else []
-            yield from self._copy_json(scanner, (*self._clues_anywhere(), *self._layout, *closers))
-            closer = yield from scanner.take(_marks_of(*closers).pattern)
+            yield from self._copy_json(scanner, (*self._marks_in_content(), *closers))
+            closer = yield from scanner.take(marks_of(*closers).pattern)
             if closer and is_damaged:
                 self._write(closer[0])
 
@@ -216,7 +196,7 @@ class DialectReader:
 
     def _copy_json(self, scanner: Scanner, marks: tuple[str, ...]) -> Reading[None]:
         """Copies text up to the first of `marks` that is outside a JSON string."""
-        while found := (yield from scanner.until(_marks_of('"', *marks), self._write)):
+        while found := (yield from scanner.until(marks_of('"', *marks), self._write)):
             if found[0] != '"':
                 return
             self._write(scanner.skip(found))

@@ -4,6 +4,7 @@ The template's marks are found here, as the text comes. transformers parses each
 whole, since it raises on a malformed one, and loses text when it does.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -11,7 +12,9 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
+from tokenwire_router.text.reply.decoder import BREAK, MarkTokens
 from tokenwire_router.text.reply.dialects import json_arguments
+from tokenwire_router.text.reply.dialects.fences import FENCE_MARKS, Fences
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall
 from tokenwire_router.text.reply.dialects.scanner import (
     MarkPattern,
@@ -23,6 +26,7 @@ from tokenwire_router.text.reply.dialects.scanner import (
 )
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import TurnMarks
+from tokenwire_router.text.reply.dialects.thought import Thought
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, SectionBuilder
 from tokenwire_router.typedefs import Json
 
@@ -33,7 +37,6 @@ _SECTION_OF_FIELD = {
     "reasoning": REASONING,
     "thinking": REASONING,
 }
-_BREAK = "\ufdd1"  # hides a closing mark from transformers, which would find it inside a string
 
 
 class ResponseTemplate:
@@ -57,6 +60,10 @@ class ResponseTemplate:
         openers = {name: _delimiter(field, "open") for name, field in fields.items()}
         self.outer_marks = _marks_of(*openers.values(), ending)
         self.outer_marks_without_calls = _marks_of(*(openers | {_CALLS: None}).values(), ending)
+        self.outer_marks_and_fences = _marks_of(*openers.values(), ending, list(FENCE_MARKS))
+        self.mark_text = _spell_out(fields, [self.outer_marks, *self.closers.values()], tokenizer)
+        self.call_opener = self.openers.get(_CALLS, MarkPattern.of())
+        self.call_opener_text = _spell_out(openers.get(_CALLS), [self.call_opener], tokenizer)
 
         calls = fields.get(_CALLS, {})
         self._call_spec = spec | {"defaults": {}, "fields": {_CALLS: calls}}
@@ -79,6 +86,10 @@ class ResponseTemplate:
         start = max((anchor.end() for anchor in self._anchor.finditer(prompt)), default=len(prompt))
         return prompt[start:]
 
+    def opens_reasoning(self, start_of_reply: str) -> bool:
+        openers = (o for n, o in self.openers.items() if _SECTION_OF_FIELD.get(n) is REASONING)
+        return any(opener.pattern.search(start_of_reply) for opener in openers)
+
     def parse_calls(self, text: str, tools: Mapping[str, Parameters]) -> list[tuple[str, str]]:
         """The name and the JSON arguments of each call in `text`. It may raise `Damaged`."""
         try:
@@ -95,7 +106,7 @@ class ResponseTemplate:
             call = PendingCall(tools, False, None)
             call.begin(value["name"])
             call.write_object(value.get("arguments", value.get("parameters")))
-            calls.append((call.name, call.checked_arguments().replace(_BREAK, "")))
+            calls.append((call.name, call.checked_arguments()))
         return calls
 
     def _parse(self, text: str, tools: list[Any]) -> list[Json]:
@@ -108,42 +119,65 @@ class TemplateReader:
     """Reads a reply into sections, by the fields of a response template."""
 
     def __init__(
-        self, sections: SectionBuilder, template: ResponseTemplate, tools: Mapping[str, Parameters]
+        self,
+        sections: SectionBuilder,
+        template: ResponseTemplate,
+        tools: Mapping[str, Parameters],
+        tokens: MarkTokens,
     ) -> None:
         self.end_token = ""  # the text of the token that ended the reply
         self._sections = sections
         self._template = template
         self._tools = tools
+        is_quotable = bool(tools) and not tokens.are_in(template.call_opener_text)
+        self._follows_fences = is_quotable and not any(m in template.mark_text for m in FENCE_MARKS)
 
     def read(self, scanner: Scanner) -> Reading[None]:
         template, sections = self._template, self._sections
         if template.implicit == _CALLS and self._tools:
             yield from self._read_calls(scanner, None)
         marks = template.outer_marks if self._tools else template.outer_marks_without_calls
-        write = partial(sections.write, _SECTION_OF_FIELD.get(template.implicit, CONTENT))
+        section, fences = _SECTION_OF_FIELD.get(template.implicit, CONTENT), Fences(sections)
+        if self._follows_fences and section is CONTENT:
+            marks = template.outer_marks_and_fences
+        write, is_call = partial(sections.write, section), partial(_begins, template.call_opener)
         while not sections.is_closed and (found := (yield from scanner.until(marks, write))):
             name = next((n for n, o in template.openers.items() if _begins(o, found)), None)
             if not found[0] and _begins(template.closers.get(name or "", marks), found):
                 marks = MarkPattern.of()  # a section of no length would be found for ever
             elif name == _CALLS:
-                yield from self._read_calls(scanner, found)
+                if not (yield from fences.read_quotation(scanner, marks, is_call, self._try_calls)):
+                    yield from self._read_calls(scanner, found)
             elif name:
                 scanner.skip(found)
                 yield from self._read_field(scanner, name)
+            elif found[0] in FENCE_MARKS and self._follows_fences:
+                yield from fences.read_mark(scanner, found)
             else:
                 scanner.skip(found)
 
     def _read_field(self, scanner: Scanner, name: str) -> Reading[None]:
-        section = _SECTION_OF_FIELD.get(name)
+        template, section = self._template, _SECTION_OF_FIELD.get(name)
         if section is REASONING:
             self._sections.mark()
+            thought = Thought(self._sections, self._tools, template.call_opener, self._try_calls)
+            yield from thought.read(scanner, template.closers[name])
+            return
         write = partial(self._sections.write, section) if section else discard
-        if closer := (yield from scanner.until(self._template.closers[name], write)):
+        if closer := (yield from scanner.until(template.closers[name], write)):
             scanner.skip(closer)
-        if section is REASONING:
-            self._sections.mark()
 
     def _read_calls(self, scanner: Scanner, opener: Match | None) -> Reading[None]:
+        scanner.keep()
+        try:
+            for call in (yield from self._try_calls(scanner, opener)):
+                self._sections.write_call(*call)
+            scanner.forget()
+        except Damaged:
+            self._sections.num_damaged_calls += 1
+            self._sections.write(CONTENT, scanner.take_kept())
+
+    def _try_calls(self, scanner: Scanner, opener: Match | None) -> Reading[list[tuple[str, str]]]:
         template = self._template
         closer = template.closers.get(_CALLS, MarkPattern.of()).pattern
         pieces = [scanner.skip(opener)] if opener else []
@@ -158,13 +192,8 @@ class TemplateReader:
                 string.append(scanner.skip(end))
             pieces.append(closer.sub(_hide, "".join(string)))
         text = "".join(pieces)
-        try:
-            ending = "" if found else self._missing_closer(text, scanner.is_cut)
-            for call in template.parse_calls(text + ending, self._tools):
-                self._sections.write_call(*call)
-        except Damaged:
-            self._sections.num_damaged_calls += 1
-            self._sections.write(CONTENT, text.replace(_BREAK, ""))
+        ending = "" if found else self._missing_closer(text, scanner.is_cut)
+        return template.parse_calls(text + ending, self._tools)
 
     def _missing_closer(self, text: str, is_cut: bool) -> str:
         """What to add to a call that ended with no closing mark. Raises `Damaged` if it was cut.
@@ -196,13 +225,21 @@ def _marks_of(*delimiters: list[str] | str | None) -> MarkPattern:
     return MarkPattern.of(*literals)
 
 
+def _spell_out(part: Any, marks: list[MarkPattern], tokenizer: PreTrainedTokenizerFast) -> str:
+    """A text that holds the added tokens which `part` of a template names, or `marks` match."""
+    added = tokenizer.get_added_vocab()
+    matched = [text for text in added if any(mark.pattern.fullmatch(text) for mark in marks)]
+    return "\0".join([json.dumps(part, ensure_ascii=False).replace("\\", ""), *matched])
+
+
 def _begins(marks: MarkPattern, found: Match) -> bool:
     match = marks.pattern.match(found.string, found.start(), found.endpos)
     return bool(match and match.end() == found.end())
 
 
 def _hide(closer: Match) -> str:
-    return closer[0] and closer[0][0] + _BREAK + closer[0][1:]
+    """Hides a closing mark from transformers, which would find it inside a string."""
+    return closer[0] and closer[0][0] + BREAK + closer[0][1:]
 
 
 def _plain_tool(name: str, parameters: Parameters, call: Json) -> Json:

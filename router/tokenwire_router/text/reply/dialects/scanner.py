@@ -6,7 +6,7 @@ text was grouped, and it looks at most `_WINDOW` characters ahead, which keeps r
 
 import re
 from collections.abc import Callable, Generator
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import regex
@@ -20,6 +20,8 @@ Find = Callable[[str], object]  # gives None if a text holds nothing of note
 # in a stream. What only has to follow a match goes in a group named `ahead`.
 Pattern = regex.Pattern[str]
 Match = regex.Match[str]
+# Reads the calls at a mark that was just found, and writes nothing. Gives each name and arguments.
+TryCalls = Callable[["Scanner", Match], Reading[list[tuple[str, str]]]]
 
 END = "\ud800"  # stands, for patterns, where the model chose to stop; no decoded text holds it
 _WINDOW = 1024
@@ -53,6 +55,9 @@ class MarkPattern:
     def of(cls, *literals: str) -> "MarkPattern":
         firsts = sorted({literal[0] for literal in literals})
         return cls(any_of(*literals), any_of(*firsts))
+
+
+marks_of = cache(MarkPattern.of)  # its arguments come from the models alone
 
 
 def any_of(*literals: str) -> str:
@@ -117,6 +122,11 @@ class Scanner:
     def finish(self, *, is_cut: bool) -> None:
         self.has_ended, self.is_cut = True, is_cut
         next(self._reading, None)
+
+    def close(self) -> None:
+        """Drops the reader where it is. While it waits, it holds the scanner in a cycle."""
+        self._reading.close()
+        self._write = discard
 
     def _run(self, read: Callable[["Scanner"], Reading[object]]) -> Reading[None]:
         yield from read(self)
@@ -207,6 +217,10 @@ class Scanner:
         self.rewind()
         start, self._at = self._at, len(self._text) - num_unread
         return self._text[start : self._at]
+
+    def put_back(self, text: str) -> None:
+        """Has `text`, which was the last to be read, come next again."""
+        self._text, self._at = text + self._text[self._at :], 0
 
     @property
     def num_held(self) -> int:
