@@ -93,7 +93,8 @@ def test_a_template_that_only_talks_of_tools_refuses_them(tmp_path):
 
 def test_an_unknown_format_of_calls_names_the_flag(tmp_path):
     with pytest.raises(Failure, match="--tool-format"):
-        reply_spec(with_template(tmp_path, "{{ tools }}"), conversation(tools=TOOLS))
+        tokenizer = with_template(tmp_path, "{{ tools }}{{ messages }}")
+        reply_spec(tokenizer, conversation(tools=TOOLS))
 
 
 def test_the_last_message_can_be_continued(load):

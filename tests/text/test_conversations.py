@@ -3,13 +3,13 @@
 import pytest
 
 from tests.support.chat_models import CHAT_MODELS
-from tests.support.families import ASK, WRITINGS, Family, own_family
+from tests.support.families import ASK, WRITINGS, Family
 from tests.text.replies import tool
 from tokenwire_router.errors import Failure
 
 TOOLS = [tool("f")]
 ROLES = {"s": "system", "d": "developer", "u": "user", "a": "assistant"}
-_CALLS = "{% for c in m.tool_calls %}({{ c.id }}){% endfor %}"
+_CALLS = "{% for c in m.tool_calls %}({{ c.id }} {{ c.function.values() | join }}){% endfor %}"
 _TURN = "{{ m.role[0] }}:{{ m.content }}" + _CALLS + ";"
 
 
@@ -59,14 +59,15 @@ def test_a_message_that_the_template_would_drop_is_kept():
 
 def test_calls_get_a_turn_each_where_the_template_takes_one():
     family = template("m.tool_calls | length > 1")
-    assert family.render(tool_loop("x", "y")) == "u:Hi;a:(x);t:X;a:(y);t:Y;"
+    assert family.render(tool_loop("x", "y")) == "u:Hi;a:(x f{});t:X;a:(y f{});t:Y;"
 
 
 def test_reasoning_goes_where_the_template_looks_for_it():
     parts = "{% for p in m.content if p is mapping %}[{{ p.thinking or p.text }}]{% endfor %}"
     messages = tool_loop("x", reasoning_content="Hm")
-    assert template(turn=parts).render(messages) == "[Hm][]"
-    assert template(turn="{{ m.thinking }}").render(messages) == "Hm"
+    rest = "{{ m.content if m.content is string }}" + _CALLS
+    assert template(turn=parts + rest).render(messages) == "Hi[Hm][](x f{})X"
+    assert template(turn="{{ m.thinking }}" + rest).render(messages) == "HiHm(x f{})X"
 
 
 def test_ids_name_the_function_for_a_template_that_writes_nothing_else():
@@ -88,8 +89,8 @@ def test_a_template_that_joins_strings_gets_its_arguments_as_text():
 )
 def test_an_effort_that_the_template_refuses_becomes_the_nearest(asked, given):
     check = "reasoning_effort | default('low') not in ['low', 'medium', 'xhigh']"
-    family = template(check, "{{ reasoning_effort }}")
-    assert family.render(reasoning_effort=asked) == given
+    family = template(check, start="{{ reasoning_effort }} ")
+    assert family.render(reasoning_effort=asked) == f"{given} u:Hi;"
 
 
 @pytest.mark.parametrize(
@@ -132,11 +133,6 @@ class TestChoosingADialect:
         assert "Tools will be refused" in family.tokenizer.profile.warning
         with pytest.raises(Failure, match="--tool-format"):
             family.reply_spec(TOOLS)
-
-    def test_a_template_that_writes_calls_but_not_tools_takes_them_with_a_warning(self):
-        source = WRITINGS["kimi"].template.replace("if tools", "if false").replace("tools |", "0 |")
-        assert "system message" in Family(source, {}).tokenizer.profile.warning
-        assert not own_family("kimi").tokenizer.profile.warning
 
     def test_a_named_format_is_taken_whatever_the_template_writes(self):
         family = Family(WRITINGS["mistral-args"].template, {}, tool_format="mistral")

@@ -94,7 +94,7 @@ def test_prompts_get_the_ids_that_transformers_gives(name, tmp_path):
     reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
     roles = ["system", "user", "assistant", "user"]
     messages = [{"role": role, "content": f"<table><td>東京 {role}</td>"} for role in roles]
-    tools = tools_for(name)
+    tools = [] if name in ("deepseek-r1", "deepseek-v3.1") else tools_for(name)  # they show none
 
     expected = reference.apply_chat_template(
         messages, tools or None, add_generation_prompt=True, **family.variables
@@ -145,8 +145,6 @@ def test_any_conversation_is_served_whole(name):
         messages = random_conversation(chance, bool(tools))
         prompt = published_family(name).render(messages, tools)
         lost = [m for m in messages if "said" in m["content"] and m["content"] not in prompt]
-        if name == "mistral-nemo":  # which shows a system message only before a last user message
-            lost = [m for m in lost if m["role"] not in ("system", "developer")]
         assert not lost, json.dumps([m["role"][0] + "*" * ("tool_calls" in m) for m in messages])
 
 

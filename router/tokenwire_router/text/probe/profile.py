@@ -47,8 +47,6 @@ class ModelProfile:
             return f"Chat will be refused, and completions served. {self.marks.why_no_chat}"
         if self.quirks.takes_tools and not self.marks.dialect_name:
             return f"Tools will be refused. {self.marks.why_no_dialect}"
-        if self.quirks.takes_tools and not self.quirks.shows_tools:
-            return "Its chat template leaves tools out, so a system message has to describe them."
         return None
 
 

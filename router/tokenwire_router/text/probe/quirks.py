@@ -1,47 +1,34 @@
 """Finds a chat template's quirks, by rendering conversations that strict templates stumble on."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import jinja2
+
+from tokenwire_router.conversation import Tool
+from tokenwire_router.text.probe.cuts import find_cut_words
 from tokenwire_router.text.probe.dialect import DialectProbe
-from tokenwire_router.text.probe.samples import (
-    TOOL,
-    TOOLS,
-    answer,
-    calling,
-    message,
-    result,
-    user,
-)
+from tokenwire_router.text.probe.places import find_remedies, sample
+from tokenwire_router.text.probe.samples import SCHEMAS, TOOL, TOOLS, calling, result, user
 from tokenwire_router.text.prompt import reshape
-from tokenwire_router.text.prompt.messages import Messages
+from tokenwire_router.text.prompt.calls import CallFormat
+from tokenwire_router.text.prompt.control_tokens import Escaper
+from tokenwire_router.text.prompt.messages import Messages, template_tools
 from tokenwire_router.text.prompt.quirks import TemplateQuirks
-from tokenwire_router.text.prompt.reshape import Remedy
+from tokenwire_router.text.prompt.remarks import place_remarks
+from tokenwire_router.text.prompt.tools import ToolFitter
+from tokenwire_router.text.reply.dialects.syntax import Dialect, Literals, Tags
 from tokenwire_router.text.reply.marks import ReplyMarks
 from tokenwire_router.text.reply.spec import ReplySpec
+from tokenwire_router.typedefs import Json
 
-_ASK, _SYSTEM, _DEVELOPER = user("Q"), message("system", "S"), message("developer", "D")
-_THOUGHT = {"reasoning_content": "probe-T"}
-_TURN = [_ASK, answer("A")]
-
-# Each shape of conversation with its remedy, in the order in which remedies apply.
-_TRIALS: list[tuple[Messages, Remedy]] = [
-    ([_SYSTEM, message("system", "S2"), _ASK], reshape.join_first_instructions),
-    ([_SYSTEM, _DEVELOPER, _ASK], reshape.developer_as_system),
-    ([_SYSTEM, _ASK], reshape.first_instructions_as_user),
-    ([*_TURN, _SYSTEM, user("Q2")], partial(reshape.late_instructions_as_user, "system")),
-    ([*_TURN, _DEVELOPER, user("Q2")], partial(reshape.late_instructions_as_user, "developer")),
-    ([_SYSTEM], reshape.add_missing_user),
-    ([answer("A"), _ASK], reshape.begin_with_user),
-    ([_ASK, user("Q2")], partial(reshape.join_repeated, "user")),
-    ([*_TURN, answer("A2"), user("Q2")], partial(reshape.join_repeated, "assistant")),
-    ([_ASK, answer("A") | {"content": ""}, user("Q2")], reshape.fill_empty_answers),
-    ([_ASK, calling("1"), result("1"), user("Q2")], reshape.alternate_around_calls),
-]
-_ONE_CALL = [_ASK, calling("1") | _THOUGHT, result("1")]
-_TWO_CALLS = [_ASK, calling("1", "2"), result("1"), result("2")]
-_REMARK = [_ASK, calling("1") | _THOUGHT | {"content": "Well."}, result("1")]
+_ASK = user("Q")
+_ONE_CALL = [_ASK, calling("1") | {"reasoning_content": "probe-T"}, result("1")]
+_MARKED_TOOLS = template_tools([Tool(f"probe_N{n}", f"probe_D{n}", TOOL.parameters) for n in "12"])
+_TOOL_MARKERS = ("probe_N1", "probe_D1", "probe_N2", "probe_D2")
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "tool_plan", "part")
 # In quotes, it would only be a part that the template has printed as it stands.
 _SHOWN_THOUGHT = re.compile(r"""probe-T(?!['"])""")
@@ -51,47 +38,85 @@ _JINJA_CODE = re.compile(r"\{[%{].*?[%}]\}", re.DOTALL)
 def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
     """Learns what the template that `probe` renders needs of a conversation."""
     code, dialect = " ".join(_JINJA_CODE.findall(probe.source)), marks.dialect
-    shows_tools = bool(re.search(r"\btools\b", code))
+    thought = marks.turn_marks
     quirks = TemplateQuirks(
-        takes_tools=shows_tools or probe.confirms(dialect),
-        shows_tools=shows_tools,
+        takes_tools=bool(re.search(r"\btools\b", code)) or probe.confirms(dialect),
         knows_developer=bool(re.search(r"""["']developer["']""", code)),
         call_ids=dialect.call_ids if dialect else "any",
+        call_format=_call_format(dialect) if dialect else CallFormat(),
         needs_text_arguments=bool(dialect and probe.needs_text_arguments(dialect)),
-        thinking=probe.switches.find_controls(marks.turn_marks, dialect),
+        thinking=probe.switches.find_controls(thought, dialect),
+        reasoning_marks=(thought.opener.strip(), thought.closer.strip()) if thought else ("", ""),
     )
-    written = [probe.source]  # all that the template is seen to write
+    prompts: dict[str, str | None] = {}  # trials share many of their conversations
 
-    def render(messages: Messages) -> str | None:
-        prompt = probe.render(quirks.adapt(messages), TOOLS if quirks.takes_tools else [], {})
-        written.append(prompt or "")
-        return prompt
+    def render(tools: list[Json], messages: Messages) -> str | None:
+        if not quirks.knows_developer:
+            messages = reshape.developer_as_system(messages)
+        messages = quirks.adapt(messages)
+        if (key := str((tools, messages))) not in prompts:
+            prompt = probe.render(messages, tools, {})
+            prompts[key] = prompt and place_remarks(prompt, quirks.call_format)
+        return prompts[key]
 
     for field in _REASONING_FIELDS if quirks.takes_tools else ():
-        if _SHOWN_THOUGHT.search(render(reshape.with_reasoning_as(field, _ONE_CALL)) or ""):
+        if _SHOWN_THOUGHT.search(render(TOOLS, reshape.with_reasoning_as(field, _ONE_CALL)) or ""):
             quirks = replace(quirks, reasoning_field=field)
             break
-
-    # For each remedy: the prompt of its trial, if there is one, and whether that lost nothing.
-    outcomes: list[tuple[Remedy, str | None, bool]] = []
-    for messages, remedy in _TRIALS:
-        prompt = render(messages)
-        outcomes.append((remedy, prompt, all(m["content"] in (prompt or "") for m in messages)))
+    remedies = find_remedies(partial(render, []), quirks.call_format, quirks.takes_tools)
+    quirks = replace(quirks, without_tools=remedies)
     if quirks.takes_tools:
-        two, one = render(_TWO_CALLS), render(_ONE_CALL) or ""
-        loses_one = (two or "").count("two words") == one.count("two words") > 0
-        outcomes.append((reshape.one_call_a_turn, two, not loses_one))
-        outcomes.append((reshape.remarks_into_reasoning, render(_REMARK), True))
-    quirks = replace(
-        quirks,
-        remedies=tuple(
-            r for r, prompt, is_whole in outcomes if prompt is not None and not is_whole
-        ),
-        fallback_remedies=tuple(
-            r for r, prompt, is_whole in outcomes if prompt is None or not is_whole
-        ),
-    )
-    return _with_control_tokens(quirks, probe, marks, "\0".join(written))
+        quirks = _with_tool_quirks(quirks, render)
+    written = "\0".join([probe.source, *filter(None, prompts.values())])
+    quirks = _with_control_tokens(quirks, probe, marks, written)
+
+    # A control token is escaped anyway, and in a reply only the model's own marks are not.
+    escaper = Escaper(quirks.reply_control_tokens)
+    words = [*quirks.reasoning_marks, *_string_literals(probe.source)]
+    unescaped = [word for word in words if escaper.escape(word) == word]
+    tools = TOOLS if quirks.takes_tools else []
+    return replace(quirks, cut_words=find_cut_words(partial(render, tools), unescaped))
+
+
+def _with_tool_quirks(
+    quirks: TemplateQuirks, render: Callable[[list[Json], Messages], str | None]
+) -> TemplateQuirks:
+    """Learns what the template does when it is given tools."""
+
+    def render_or_lose(messages: Messages) -> str | None:
+        """A prompt without the tools counts as one that has lost everything."""
+        prompt = render(_MARKED_TOOLS, messages)
+        return prompt and (prompt if all(m in prompt for m in _TOOL_MARKERS) else "")
+
+    remedies = find_remedies(partial(render, _MARKED_TOOLS), quirks.call_format, takes_calls=True)
+    keeping_tools = find_remedies(render_or_lose, quirks.call_format, takes_calls=True)
+    is_hidden = "" in (render_or_lose(sample(shape)) for shape in ("u", "su", "uau", "ucr"))
+    if is_hidden or len(keeping_tools.losses) > len(remedies.losses):
+        return replace(quirks, with_tools=remedies, shows_tools=False)
+    fitter = ToolFitter(lambda tool: render([tool], [_ASK]))
+    tools = template_tools([Tool("probe", "", schema) for schema in SCHEMAS])
+    rewrites = any(fitter.fit(tool) is not tool for tool in tools)
+    return replace(quirks, with_tools=keeping_tools, rewrites_schemas=rewrites)
+
+
+def _call_format(dialect: Dialect) -> CallFormat:
+    syntax, argument, comma = dialect.syntax, "", ""
+    if isinstance(notation := syntax.notation, Tags):
+        argument = notation.argument
+    elif isinstance(notation, Literals):
+        value = "VALUE".join([notation.raw_quote] * 2) if notation.raw_quote else "JSON"
+        argument, comma = f"KEY{notation.assign}{value}", notation.comma
+    between = syntax.separator or ""
+    if syntax.wraps_each or syntax.separator is None:
+        between = syntax.closer + between + syntax.opener
+    return CallFormat(syntax.call, syntax.opener, between, syntax.closer, argument, comma)
+
+
+def _string_literals(source: str) -> list[str]:
+    with suppress(jinja2.TemplateSyntaxError):
+        tokens = jinja2.Environment().lexer.tokenize(source)
+        return [token.value for token in tokens if token.type == "string"]
+    return []
 
 
 def _with_control_tokens(

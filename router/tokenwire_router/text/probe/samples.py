@@ -21,6 +21,27 @@ TOOL = Tool(
 )
 TOOLS = template_tools([TOOL])
 
+_OBJECT = {"type": "object", "description": "An object.", "properties": _PROPERTIES}
+_REFERENCE = {"$ref": "#/$defs/Object"}
+_ARGUMENT_SCHEMAS = {
+    "nested": _OBJECT | {"properties": {"inner": _OBJECT, "type": _OBJECT}},
+    "listed": {"type": "array", "items": _OBJECT, "minItems": 1},
+    "paired": {"type": "array", "prefixItems": [_OBJECT]},
+    "mapped": {"type": "object", "additionalProperties": _OBJECT},
+    "word": {"type": ["string", "null"], "enum": ["a", "b"], "default": "a", "pattern": "."},
+    "number": {"type": "integer", "enum": [1, 2], "default": 1, "minimum": 1},
+    "fixed": {"const": "a"},
+    "anything": True,
+    **{name: {"type": "string"} for name in ("description", "type", "properties", "items")},
+    **{union: {union: [_OBJECT, _REFERENCE]} for union in ("anyOf", "oneOf", "allOf")},
+}
+# Between them, these hold an argument in every way that a schema can.
+SCHEMAS: list[Json] = [
+    _OBJECT | {"properties": _ARGUMENT_SCHEMAS, "$defs": {"Object": _OBJECT}},
+    _REFERENCE | {"$defs": {"Object": _OBJECT}},
+    {"type": "object", "anyOf": [_OBJECT, _OBJECT]},
+]
+
 
 def message(role: str, label: str) -> Json:
     return {"role": role, "content": f"probe-{label}"}

@@ -1,13 +1,20 @@
 """Writes the prompt of a conversation with a model's chat template."""
 
 import inspect
+from collections.abc import Iterator
+from functools import partial
 
 from transformers import PreTrainedTokenizerFast
 
-from tokenwire_router.conversation import Conversation, Turn
+from tokenwire_router.conversation import Conversation, Tool, Turn
 from tokenwire_router.errors import bad_request, quoted, unsupported_because
 from tokenwire_router.text.prompt import reshape
 from tokenwire_router.text.prompt.control_tokens import Escaper
+from tokenwire_router.text.prompt.instructions import (
+    add_instructions,
+    describe_format,
+    describe_tools,
+)
 from tokenwire_router.text.prompt.jinja import TemplateRunner
 from tokenwire_router.text.prompt.messages import (
     Messages,
@@ -16,6 +23,9 @@ from tokenwire_router.text.prompt.messages import (
     template_tools,
 )
 from tokenwire_router.text.prompt.quirks import TemplateQuirks
+from tokenwire_router.text.prompt.remarks import REMARK_MARK, place_remarks, remarks_into_names
+from tokenwire_router.text.prompt.shield import Shield
+from tokenwire_router.text.prompt.tools import ToolFitter
 from tokenwire_router.typedefs import Json
 
 _RESERVED_VARIABLES = {
@@ -25,6 +35,8 @@ _RESERVED_VARIABLES = {
     *PreTrainedTokenizerFast.SPECIAL_TOKENS_ATTRIBUTES,
 }
 _LONGEST_TURN_HEADER = 512
+_QUESTION = {"role": "user", "content": "Hi"}
+_ANY_TOOLS = template_tools([Tool("tool", "A tool.")])
 
 
 class ChatTemplate:
@@ -33,29 +45,49 @@ class ChatTemplate:
     def __init__(self, runner: TemplateRunner, quirks: TemplateQuirks) -> None:
         self._runner = runner
         self._quirks = quirks
-        self._escaper = Escaper(quirks.control_tokens)
-        self._reply_escaper = Escaper(quirks.reply_control_tokens)
+        all_remedies = quirks.with_tools.fallback + quirks.without_tools.fallback
+        self._carries_remarks = remarks_into_names in all_remedies
+        own_marks = (REMARK_MARK,) if self._carries_remarks else ()
+        self._escaper = Escaper(quirks.control_tokens + own_marks)
+        self._reply_escaper = Escaper(quirks.reply_control_tokens + own_marks)
+        self._shield = Shield(quirks.cut_words, quirks.reasoning_marks)
+        self._fitter = ToolFitter(lambda tool: self._try([_QUESTION], [tool], {}))
 
     def render(self, conversation: Conversation) -> str:
         """Returns the prompt, in which no text of the client's can be read as a control token."""
-        quirks = self._quirks
+        quirks, escape = self._quirks, self._escaper.escape
         messages = template_messages(conversation)
         tools = template_tools(conversation.offered_tools)
         self._check(messages, tools, conversation.template_variables)
 
-        variables = self._escaper.escape(quirks.thinking.variables(conversation)) | {
-            "add_generation_prompt": conversation.add_generation_prompt,
-            "continue_final_message": conversation.continue_final_message,
-        }
+        variables = escape(quirks.thinking.variables(conversation))
         messages = [self._escape(message) for message in messages]
+        messages = self._with_instructions(messages, conversation, tools, variables)
         if not quirks.knows_developer:
             messages = reshape.developer_as_system(messages)
         messages = quirks.thinking.add_no_think(messages, variables)
-        for variant in quirks.variants(messages, self._escaper.escape(tools)):
-            try:
-                return self._runner.run(*variant, variables)
-            except Exception as error:  # a template is a program, and may raise anything
-                refusal = str(error)[:300]
+        remedies = quirks.with_tools if tools else quirks.without_tools
+        for loss in remedies.losses:
+            if loss.is_used(messages):
+                message = f"This model's chat template leaves out {loss.name}."
+                raise unsupported_because(message, "messages")
+
+        is_continued = conversation.continue_final_message
+        variables |= {
+            "add_generation_prompt": conversation.add_generation_prompt,
+            "continue_final_message": is_continued,
+        }
+        for offered in self._forms_of(tools):
+            for variant in remedies.variants(messages):
+                adapted = quirks.adapt(self._shield.protect(variant, is_continued))
+                try:
+                    prompt = self._runner.run(adapted, escape(offered), variables)
+                except Exception as error:  # a template is a program, and may raise anything
+                    refusal = str(error)[:300]
+                    continue
+                if self._carries_remarks:
+                    return place_remarks(prompt, quirks.call_format)
+                return prompt
         raise bad_request(f"The model's chat template refused: {refusal}", "messages")
 
     def find_start_of_turn(self, conversation: Conversation, prompt: str) -> int:
@@ -83,6 +115,34 @@ class ChatTemplate:
         if any("tool_calls" in m or m["role"] == "tool" for m in messages):
             message = "This model's chat template does not support tool calls or their results."
             raise unsupported_because(message, "messages")
+
+    def _with_instructions(
+        self, messages: Messages, conversation: Conversation, tools: list[Json], variables: Json
+    ) -> Messages:
+        """Describes the tools if the template does not, and the format, which no template does."""
+        escape, texts = self._escaper.escape, []
+        if tools and not self._quirks.shows_tools:
+            texts.append(describe_tools(escape(tools), self._quirks.call_format))
+        if text := describe_format(conversation):
+            texts.append(escape(text))
+        if not texts:
+            return messages
+        render = partial(self._try, tools=_ANY_TOOLS if tools else [], variables=variables)
+        return add_instructions(messages, "\n\n".join(texts), render)
+
+    def _forms_of(self, tools: list[Json]) -> Iterator[list[Json]]:
+        """The forms in which to offer tools to the template, until it takes one."""
+        if not self._quirks.rewrites_schemas:
+            yield tools
+        fitted = [self._fitter.fit(tool) for tool in tools]
+        if self._quirks.rewrites_schemas or fitted != tools:
+            yield fitted
+
+    def _try(self, messages: Messages, tools: list[Json], variables: Json) -> str | None:
+        try:
+            return self._runner.run(messages, tools, {"add_generation_prompt": True} | variables)
+        except Exception:  # a template is a program, and may raise anything
+            return None
 
     def _escape(self, message: Json) -> Json:
         escaped: Json = self._escaper.escape(message)

@@ -7,7 +7,6 @@ import hashlib
 import json
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any
 
 from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
@@ -15,6 +14,7 @@ from tokenwire_router.typedefs import Json
 Remedy = Callable[[Messages], Messages]
 
 _INSTRUCTING = ("system", "developer")
+_MODELS_SIDE = ("assistant", "tool")
 _OTHER_SIDE = {"user": "assistant", "assistant": "user"}
 _SILENCE = " "  # a turn that is only there to alternate; some templates refuse an empty one
 
@@ -79,24 +79,44 @@ def developer_as_system(messages: Messages) -> Messages:
 
 
 def join_first_instructions(messages: Messages) -> Messages:
-    count = _num_first_instructions(messages)
+    count = num_first_instructions(messages)
     return [_joined(messages[:count]), *messages[count:]] if count > 1 else messages
 
 
 def first_instructions_as_user(messages: Messages) -> Messages:
-    count = _num_first_instructions(messages)
+    count = num_first_instructions(messages)
     return [message | {"role": "user"} for message in messages[:count]] + messages[count:]
 
 
 def late_instructions_as_user(role: str, messages: Messages) -> Messages:
     """Makes later instructions the user's. They keep their place, which keeps the prefix cached."""
-    count = _num_first_instructions(messages)
+    count = num_first_instructions(messages)
     later = (m | {"role": "user"} if m["role"] == role else m for m in messages[count:])
     return [*messages[:count], *later]
 
 
+def instructions_into_last_user(last_role: str, messages: Messages) -> Messages:
+    """Moves the first instructions into the user's last message, if `last_role` spoke last."""
+    count = num_first_instructions(messages)
+    users = [n for n, message in enumerate(messages) if message["role"] == "user"]
+    if not (count and users and messages[-1]["role"] == last_role):
+        return messages
+    last = users[-1]
+    joined = _joined([*messages[:count], messages[last]]) | {"role": "user"}
+    return [*messages[count:last], joined, *messages[last + 1 :]]
+
+
+def names_into_text(messages: Messages) -> Messages:
+    """Begins a message with its author's name, but not the model's own, which it would imitate."""
+
+    def named(message: Json) -> Json:
+        return {"role": message["role"], "content": f"{message['name']}: {message['content']}"}
+
+    return [named(m) if "name" in m and m["role"] not in _MODELS_SIDE else m for m in messages]
+
+
 def begin_with_user(messages: Messages) -> Messages:
-    count = _num_first_instructions(messages)
+    count = num_first_instructions(messages)
     if count < len(messages) and messages[count]["role"] == "user":
         return messages
     return [*messages[:count], {"role": "user", "content": _SILENCE}, *messages[count:]]
@@ -104,6 +124,17 @@ def begin_with_user(messages: Messages) -> Messages:
 
 def add_missing_user(messages: Messages) -> Messages:
     return messages if any(m["role"] == "user" for m in messages) else begin_with_user(messages)
+
+
+def user_before_first_call(messages: Messages) -> Messages:
+    count = num_first_instructions(messages)
+    begins_with_call = count < len(messages) and "tool_calls" in messages[count]
+    return begin_with_user(messages) if begins_with_call else messages
+
+
+def user_after_last_call(messages: Messages) -> Messages:
+    ends_with_call = "tool_calls" in messages[-1]
+    return [*messages, {"role": "user", "content": _SILENCE}] if ends_with_call else messages
 
 
 def join_repeated(role: str, messages: Messages) -> Messages:
@@ -136,60 +167,8 @@ def alternate_around_calls(messages: Messages) -> Messages:
     return alternating
 
 
-def remarks_into_reasoning(messages: Messages) -> Messages:
-    """Moves the words before a call into its reasoning, for templates that have one place."""
-
-    def moved(message: Json) -> Json:
-        thought = f"{message['reasoning_content']}\n\n{message['content']}"
-        return message | {"reasoning_content": thought, "content": ""}
-
-    def has_both(message: Json) -> bool:
-        return all(message.get(key) for key in ("tool_calls", "reasoning_content", "content"))
-
-    return [moved(message) if has_both(message) else message for message in messages]
-
-
-def one_call_a_turn(messages: Messages) -> Messages:
-    """Gives each call a turn of its own, followed by its result."""
-    turns: list[Messages] = []
-    turn_of_call: dict[str | None, Messages] = {}
-    for message in messages:
-        calls = message.get("tool_calls", ())
-        if len(calls) > 1:
-            further = {"role": "assistant", "content": ""}
-            split = [
-                [(further if n else message) | {"tool_calls": [c]}] for n, c in enumerate(calls)
-            ]
-            turn_of_call = {call["id"]: turn for call, turn in zip(calls, split, strict=True)}
-            turns += split
-        elif message["role"] == "tool" and message.get("tool_call_id") in turn_of_call:
-            turn_of_call[message["tool_call_id"]].append(message)
-        else:
-            turn_of_call = {}
-            turns.append([message])
-    return [message for turn in turns for message in turn]
-
-
-def with_plain_schema(tool: Json) -> Json:
-    """Adds the keywords that templates take for granted when they rewrite a tool's schema."""
-
-    def plain(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return {}
-        made = dict(schema)
-        if isinstance(kinds := schema.get("type"), list):
-            made["type"] = next((kind for kind in kinds if kind != "null"), "null")
-        if made.get("type") == "object" and isinstance(known := made.get("properties", {}), dict):
-            made["properties"] = {name: plain(part) for name, part in known.items()}
-        if made.get("type") == "array":
-            made["items"] = plain(made.get("items"))
-        return made
-
-    function = tool["function"]
-    return tool | {"function": function | {"parameters": plain(function.get("parameters"))}}
-
-
-def _num_first_instructions(messages: Messages) -> int:
+def num_first_instructions(messages: Messages) -> int:
+    """How many system and developer messages open the conversation."""
     return next((n for n, m in enumerate(messages) if m["role"] not in _INSTRUCTING), len(messages))
 
 

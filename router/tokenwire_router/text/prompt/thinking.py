@@ -9,7 +9,7 @@ from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-NO_THINK = "/no_think"
+THINK, NO_THINK = "/think", "/no_think"
 
 
 class Switch(NamedTuple):

@@ -1,0 +1,121 @@
+"""Every argument of a tool reaches the prompt, however its schema holds it."""
+
+import json
+import re
+import time
+from collections import Counter
+
+import pytest
+
+from tests.support.families import ASK, each_published, published_family
+from tests.support.lossy_templates import LOSING_TOOLS, lossy_family
+from tests.text.replies import tool
+
+PLACE = {
+    "type": "object",
+    "description": "Somewhere on earth",
+    "properties": {"city": {"type": "string", "description": "In the local spelling"}},
+}
+REFERENCE, DEFINITIONS = {"$ref": "#/$defs/Place"}, {"$defs": {"Place": PLACE}}
+TREE = {
+    "type": "object",
+    "properties": {"twigs": {"type": "array", "items": {"$ref": "#/$defs/Tree"}}},
+}
+ARGUMENTS = [
+    PLACE,
+    REFERENCE,
+    REFERENCE | {"description": "Where it goes"},
+    {"anyOf": [REFERENCE, {"type": "null"}], "default": None},
+    {"oneOf": [PLACE, {"type": "object", "properties": {"code": {"const": "postal"}}}]},
+    {"allOf": [REFERENCE]},
+    {"type": "array", "items": REFERENCE},
+    {"type": "array", "prefixItems": [PLACE]},
+    {"type": "object", "additionalProperties": PLACE},
+    {"type": "object", "properties": {"type": PLACE, "description": {"enum": ["plain", "rich"]}}},
+    {"enum": [4711, 4712], "default": 4711},
+    {"type": "integer", "enum": [4711, 4712], "maximum": 4713},
+    {"type": "string", "default": "Oslo", "pattern": "capital"},
+]
+SCHEMAS = [
+    *({"type": "object", "properties": {"target": each}, **DEFINITIONS} for each in ARGUMENTS),
+    {"type": "object", "properties": {"type": {"enum": ["fast"]}, "description": PLACE}},
+    {"type": "object", "properties": {"trunk": {"$ref": "#/$defs/Tree"}}, "$defs": {"Tree": TREE}},
+    REFERENCE | DEFINITIONS,
+    {"anyOf": [PLACE, TREE], "$defs": {"Tree": TREE}},
+]
+SAID = ("description", "enum", "const", "default", "pattern", "maximum")
+
+
+def words(text):
+    return re.findall(r"[A-Za-z0-9]+", re.sub(r"\\+(u[0-9a-f]{4}|[nrt])", " ", text))
+
+
+def told(schema, root, seen):
+    """The names of the arguments in a schema, and what it says of them."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from told(member, root, seen)
+    elif isinstance(schema, dict):
+        if (reference := schema.get("$ref")) and reference not in seen:
+            seen.add(reference)
+            target = root
+            for step in reference.split("/")[1:]:
+                target = target[step]
+            yield from told(target, root, seen)
+        yield from (properties := schema.get("properties", {}))
+        yield from told(list(properties.values()), root, seen)
+        for keyword, value in schema.items():
+            if keyword in SAID:
+                values = value if isinstance(value, list) else [value]
+                yield from (each for each in values if type(each) in (str, int))
+            elif keyword not in ("properties", "$defs", "definitions"):
+                yield from told(value, root, seen)
+
+
+def assert_schemas_arrive(family, schemas):
+    usual = Counter(words(family.render(ASK, [tool("f")])))
+    for schema in schemas:
+        prompt = family.render(ASK, [tool("f", schema)])
+        added = Counter(words(prompt)) - usual
+        sent = {w for each in told(schema, schema, set()) for w in words(json.dumps(each))}
+        assert not sent - set(added), (schema, prompt)
+
+
+@pytest.mark.parametrize("loss", LOSING_TOOLS)
+def test_every_kind_of_argument_arrives_on_a_template_that_loses(loss):
+    assert_schemas_arrive(lossy_family(loss), SCHEMAS)
+
+
+@each_published()
+def test_every_argument_of_published_tools_arrives(name, reference_data):
+    if not published_family(name).tokenizer.profile.quirks.takes_tools:
+        pytest.skip("The template takes no tools")
+    files = sorted((reference_data / "schemas").glob("*.json"))
+    published = [entry["schema"] for path in files for entry in json.loads(path.read_text())]
+    assert_schemas_arrive(published_family(name), SCHEMAS + published)
+
+
+def test_a_schema_that_is_shown_whole_is_left_as_it_is():
+    schema = {"type": "object", "properties": {"to": PLACE}, "$defs": {"Unused": TREE}}
+    assert "schema" not in lossy_family("definitions").render(ASK, [tool("f", schema)])
+
+
+def test_a_reference_is_inlined_and_only_what_stays_hidden_is_described():
+    properties = {"to": REFERENCE, "n": {"type": "integer", "minimum": 1}}
+    offered = [tool("f", {"type": "object", "properties": properties, **DEFINITIONS})]
+    prompt = lossy_family("definitions").render(ASK, offered)
+    assert f"to: {json.dumps(PLACE)}" in prompt and "schema" not in prompt
+    assert '"n": {"minimum": 1}}} to: object n: integer' in lossy_family("all but types").render(
+        ASK, offered
+    )
+
+
+def test_references_that_multiply_are_described_and_not_inlined():
+    def doubling(n):
+        return {"properties": {name: {"$ref": f"#/$defs/D{n + 1}"} for name in "ab"}}
+
+    definitions = {f"D{n}": doubling(n) for n in range(14)} | {"D14": PLACE}
+    schema, started = doubling(0) | {"$defs": definitions}, time.process_time()
+    prompt = lossy_family("definitions").render(ASK, [tool("f", schema)])
+    assert "local spelling" in prompt and len(prompt) < 2 * len(json.dumps(schema))
+    assert time.process_time() - started < 1
