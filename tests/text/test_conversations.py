@@ -121,7 +121,7 @@ def test_only_tokens_that_steer_the_model_are_escaped():
 
 class TestChoosingADialect:
     def test_a_mark_decides_where_no_call_is_rendered(self):
-        family = template(start="Answer with <tool_call>.")
+        family = template(turn="{{ m.content }}", start="Answer with <tool_call>.")
         assert family.tokenizer.profile.dialect_name == "hermes"
 
     @pytest.mark.parametrize(

@@ -9,10 +9,17 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 
 from tests.support.conversations import conversation
-from tests.support.families import ASK, Family, each_published, published_family
+from tests.support.families import (
+    ASK,
+    WRITINGS,
+    Family,
+    each_published,
+    own_family,
+    published_family,
+)
 from tests.support.lossy_templates import LOSING_MESSAGES, LOSING_TOOLS, lossy_family, template_with
 from tests.support.random_conversations import RandomConversation, Result
-from tests.text.replies import tool
+from tests.text.replies import Read, read_any_way, same_json, tool
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.prompt.messages import template_messages, template_tools
 
@@ -138,6 +145,15 @@ def test_a_turn_with_words_and_a_call_is_written_as_the_model_wrote_it(loss):
     call = '<tool_call>\n{"name": "f", "arguments": {"n": 1}}\n</tool_call>'
     turn = f'assistant: "So."\n{call}<|im_end|>'
     assert turn in lossy_family(loss).render(tool_loop('"So."'), TOOLS)
+
+
+@pytest.mark.parametrize("dialect", WRITINGS)
+def test_a_call_is_shown_to_the_model_in_a_form_that_is_read(dialect):
+    family, arguments = own_family(dialect), {"city": "San José"}
+    call_format = family.tokenizer.profile.quirks.call_format
+    text = call_format.write([{"name": "f", "arguments": arguments}])
+    read = read_any_way(family.reply_spec([tool("f", city={"type": "string"})]), text)
+    assert same_json(read, Read("", "", [("f", arguments)]))
 
 
 def test_a_client_cannot_pass_text_off_as_words_before_a_call():

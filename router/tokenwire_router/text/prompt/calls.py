@@ -12,7 +12,8 @@ from typing import Any
 from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
 
-_PLACEHOLDER = re.compile("NAME|ARGUMENTS|INDEX|NINE|KEY|VALUE|JSON|IS_STRING")
+_PLACEHOLDER = re.compile(r"NAME|ARGUMENTS|INDEX|NINE|TEN|MAYBE_ID|KEY|VALUE|JSON\w*|IS_STRING")
+_JSON_TYPES = {str: "string", bool: "boolean", list: "array", dict: "object", type(None): "null"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class CallFormat:
                 ARGUMENTS=self._arguments(function["arguments"]),
                 INDEX=str(n),
                 NINE=f"call{n:05}",
+                TEN=f"call{n:06}",
+                MAYBE_ID="",
             )
             for n, function in enumerate(functions)
         )
@@ -42,10 +45,13 @@ class CallFormat:
 
     def _arguments(self, arguments: Json) -> str:
         def one(key: str, value: Any) -> str:
-            is_string, text = isinstance(value, str), as_json(value)
-            bare = value if is_string else text
             return _fill(
-                self.argument, KEY=key, VALUE=bare, JSON=text, IS_STRING=as_json(is_string)
+                self.argument,
+                KEY=key,
+                VALUE=value if isinstance(value, str) else as_json(value),
+                JSON=as_json(value),
+                JSON_TYPE=_JSON_TYPES.get(type(value), "number"),
+                IS_STRING=as_json(isinstance(value, str)),
             )
 
         if not self.argument:

@@ -32,13 +32,16 @@ class Shield:
         """Escapes all messages but one that is continued, whose marks are the model's own."""
         if not self._words:
             return messages
-        count = len(messages) - is_continued
-        return [self._protect(message) for message in messages[:count]] + messages[count:]
+        messages = messages.copy()
+        for n, message in enumerate(messages[:-1] if is_continued else messages):
+            for word in self._words.get(message["role"], ()):
+                if word in message["content"]:
+                    messages[n] = self._protect(message)
+                    break
+        return messages
 
     def _protect(self, message: Json) -> Json:
         role, text = message["role"], message["content"]
-        if not any(word in text for word in self._words.get(role, ())):
-            return message
         pieces = (self._in_reply if role == "assistant" else self._in_others).split(text)
         pieces[::2] = self._escapers[role].escape(pieces[::2])
         return message | {"content": "".join(pieces)}
