@@ -67,7 +67,9 @@ def test_reasoning_goes_where_the_template_looks_for_it():
     messages = tool_loop("x", reasoning_content="Hm")
     rest = "{{ m.content if m.content is string }}" + _CALLS
     assert template(turn=parts + rest).render(messages) == "Hi[Hm][](x f{})X"
-    assert template(turn="{{ m.thinking }}" + rest).render(messages) == "HiHm(x f{})X"
+    assert (
+        template(turn="{{ m.thinking if m.tool_calls }}" + rest).render(messages) == "HiHm(x f{})X"
+    )
 
 
 def test_ids_name_the_function_for_a_template_that_writes_nothing_else():

@@ -34,8 +34,8 @@ def test_a_processors_template_is_used_if_there_is_no_other(folder):
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": PLAIN}))
     assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "plain Hi"
 
-    (folder / "chat_template.jinja").write_text("own")
-    assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "own"
+    (folder / "chat_template.jinja").write_text(PLAIN.replace("plain", "own"))
+    assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "own Hi"
 
 
 def test_a_template_for_tools_is_used_when_there_are_tools(folder):
