@@ -89,6 +89,8 @@ def test_a_string_may_lack_its_quotes(name, call, written, meant):
         (r'{"a": "\d+\.\(x\)"}', {"a": r"\d+\.\(x\)"}),
         (r'{"a": "C:\users\Al", "tags": ["\n\u00e9"]}', {"a": r"C:\users\Al", "tags": ["\né"]}),
         ('{"tags": ["x", ], "on": True, "a": None,\n}', {"tags": ["x"], "on": True, "a": None}),
+        (r"""{'a': 'say "it\'s"', "tags": ['x']}""", {"a": 'say "it\'s"', "tags": ["x"]}),
+        ("{'a': 'it's'}", None),
         (r'{"a": "C:\new\dir"}', None),
         (r'{"a": "C:\dir\new"}', None),
         (r'{"a": "\\d\d"}', None),
@@ -111,6 +113,22 @@ def test_punctuation_after_a_channels_name_is_passed_over(stray):
         (late_channel + "<|message|>{}", Read(calls=CALLS[1:])),
     ]:
         assert found("gpt-oss", re.sub(r"(channel\|>\w+)", rf"\1{stray}", text)) == reply
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "slip"),
+    [
+        ("deepseek-v4", "tool_calls", "function_calls"),
+        ("deepseek-v3.2", r' string="\w+"', ""),
+        ("kimi-k3", r' (type|index)="\w+"', ""),
+        ("kimi", r"functions\.", ""),
+        ("qwen-xml", "=a>", '="a">'),
+        ("hermes", '"', "'"),
+    ],
+)
+def test_what_says_nothing_new_may_be_left_out_or_spelt_otherwise(name, written, slip):
+    text, count = re.subn(written, slip, WRITINGS[name].write(*CALLS))
+    assert count and same_json(found(name, text), Read(calls=CALLS))
 
 
 def test_a_reply_without_reasoning_may_begin_with_the_closer_alone():

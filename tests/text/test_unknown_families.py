@@ -75,6 +75,11 @@ LAYOUTS = {
         "<|bot|>{{ '<mull>' if depth == 'deep' }}",
         ["<mull>T</mull>A", "A"],
     ),
+    "another field": (
+        '<|bot|>{% if m.analysis %}<part is="thinking">{{ m.analysis }}</part>{% endif %}{{ a }}',
+        "<|bot|>",
+        ['<part is="thinking">T</part>A', "A"],
+    ),
     "words": (
         "<|bot|>" + thinking("My steps:\n", "\n[FINAL ANSWER]\n") + "{{ a }}<|im_end|>",
         "<|bot|>My steps:\n",

@@ -22,7 +22,8 @@ from tokenwire_router.typedefs import Json
 # In a rendering, one character stands for each of the two texts.
 THOUGHT, ANSWER = "\x01", "\x02"
 _ANSWERING = answer('A "B"')  # the quotes show whether a template escapes the content
-_FIELDS = ("reasoning_content", "reasoning", "thought", "tool_plan", "part")
+_FIELD = re.compile(r"""[.'"](\w*(?:think|thought|reason|analysis|plan)\w*)""")
+_PRINTED_PART = re.compile(r"""['"]thinking['"]:""")
 _TAG = r"<[^<>\n\x01\x02]{1,40}>|\[[^\[\]\n\x01\x02]{1,40}\]"
 _TO_CLOSER = ((r"^([<\[]\|?)", r"\1/"), ("START|BEGIN", "END"), ("start|begin", "end"))
 
@@ -221,10 +222,11 @@ class TurnProbe:
     def _show_thought(self, message: Json) -> tuple[Json, str]:
         """A setting under which the template shows the reasoning of `message`, and that turn."""
         turn = with_call_ids([message | {"reasoning_content": "probe-T"}], "nine characters")
+        named = list(dict.fromkeys(_FIELD.findall(self._probe.source)))[:16]
         for setting in self._probe.switches.settings():
-            for field in _FIELDS:
+            for field in ("reasoning_content", *named, "part"):
                 text = self._render(with_reasoning_as(field, turn), setting)
-                if THOUGHT in text and not re.search(r"""['"]thinking['"]""", text):
+                if THOUGHT in text and not _PRINTED_PART.search(text):
                     return setting, text
         return {}, ""
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from tokenwire_router.text.reply.dialects.literal_arguments import string_as_json
 from tokenwire_router.text.reply.dialects.pending_call import (
     Damaged,
     PendingCall,
@@ -30,10 +31,10 @@ _STRUCTURE = r"[^ \t\r\n0-9,:.+\-EaeflnrstuTFN]"  # or what cannot be JSON at al
 _OUTSIDE_STRINGS = MarkPattern(
     rf"{_STRUCTURE}|True|False|None|,(?P<ahead>\s*[}}\]])", rf'{_STRUCTURE}|[TFN]|,(?!\s*["\d])'
 )
-_VALUE_START = pattern(r'(?P<open>["{\[])|[-+.\w]+(?P<ahead>[^-+.\w])')
+_VALUE_START = pattern(r"""(?P<open>["'{\[])|[-+.\w]+(?P<ahead>[^-+.\w])""")
 _COLON, _BRACE = pattern(":"), pattern(r"\{")
 _AFTER_MEMBER = pattern(r"(?:,\s*)?(?P<last>\})|,(?P<ahead>\s*[^\s}])")
-_ANOTHER_MEMBER = pattern(r'\s*,\s*"[^"]*"\s*:')
+_ANOTHER_MEMBER = pattern(r"""\s*,\s*["'][^"']*["']\s*:""")
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _IDLE_KEYS = ("id", "type", "index", "tool_call_id")
@@ -46,18 +47,18 @@ def read_members(scanner: Scanner, write: Write) -> Reading[str]:
         char = scanner.skip(found)
         if char in "}]" and not depth:
             return char
-        if char in _PYTHON_WORDS:
-            write(_PYTHON_WORDS[char])
-            continue
-        if char == ",":  # before a closing bracket
-            continue
-        if char not in '{}[]"':
-            break
-        write(char)
         if char == '"':
+            write(char)
             yield from _read_string(scanner, write)
-        else:
+        elif char in "{}[]":
+            write(char)
             depth += 1 if char in "{[" else -1
+        elif char == "'":
+            write((yield from string_as_json(scanner, char)))
+        elif char in _PYTHON_WORDS:
+            write(_PYTHON_WORDS[char])
+        elif char != ",":  # which is found only before a closing bracket, and dropped
+            break
     raise Damaged
 
 
@@ -143,6 +144,8 @@ def _read_value(scanner: Scanner) -> Reading[Any]:
     pieces = [scanner.skip(start)]
     if start["open"] == '"':
         yield from _read_string(scanner, pieces.append)
+    elif start["open"] == "'":
+        pieces = [(yield from string_as_json(scanner, "'"))]
     elif start["open"]:
         pieces.append((yield from read_members(scanner, pieces.append)))
     return load_json("".join(pieces))

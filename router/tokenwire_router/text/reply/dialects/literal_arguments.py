@@ -65,6 +65,13 @@ def load_literal(text: str) -> Any:
     return load_json("".join(held.pieces))
 
 
+def string_as_json(scanner: Scanner, quote: str) -> Reading[str]:
+    """Reads the rest of the string that `quote` has opened, and returns all of it as JSON."""
+    held = PendingCall({}, False, None)
+    yield from _read_string(scanner, held, quote)
+    return "".join(held.pieces)
+
+
 def _has_item(scanner: Scanner, bracket: str, is_first: bool) -> Reading[bool]:
     yield from scanner.take_space()
     has_comma = not is_first and (yield from scanner.take(_COMMA))
@@ -82,9 +89,7 @@ def _read_key(scanner: Scanner) -> Reading[str]:
         raise Damaged
     key = scanner.skip(found).strip()
     if not found["bare"]:
-        held = PendingCall({}, False, None)
-        yield from _read_string(scanner, held, quote=key)
-        key = load_json("".join(held.pieces))
+        key = load_json((yield from string_as_json(scanner, quote=key)))
     yield from expect(scanner, _ASSIGN)
     return key
 

@@ -16,18 +16,22 @@ _PLACEHOLDERS = {
     "NAME": NAME_PATTERN,
     "INDEX": r"\d+",
     "TEN": r"[^\s<>]*",
-    "KEY": r"(?P<key>[^<>]+?)",
+    "KEY": r'(?P<key>(?:(?!" |=")[^<>])+?)',
     "IS_STRING": r"(?P<is_string>true|false)",
     "JSON_TYPE": r"(?P<json_type>\w+)",
 }
 # A key's own pattern takes the whitespace around it.
 _BESIDE_A_MARK = r"(?<=>)(?=\S)(?!KEY)|(?<=\S)(?<!KEY)(?=<)"
 _PARTS = re.compile(rf"({_BESIDE_A_MARK}|{'|'.join(_PLACEHOLDERS)}|\s+)")
+_IMPLIED_ATTRIBUTE = re.compile(r' \w+="(?:IS_STRING|JSON_TYPE|INDEX)"')  # a model may omit it
 _BEFORE_A_CALL = r"(?:\]\s*)?(?:[;,]\s*)?(?:\[\s*)?"
 
 
 def _loosely(literal: str) -> str:
     """The pattern of a literal, which takes any whitespace at its gaps and beside its marks."""
+    if found := _IMPLIED_ATTRIBUTE.search(literal):
+        before, after = _loosely(literal[: found.start()]), _loosely(literal[found.end() :])
+        return rf"{before}(?:\s+{_loosely(found[0].strip())})?\s*{after}"
     parts = _PARTS.split(literal.strip())
     return "".join(
         _PLACEHOLDERS.get(part, r"\s*") if index % 2 else re.escape(part)

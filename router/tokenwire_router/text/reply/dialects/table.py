@@ -53,6 +53,7 @@ _DSML = Syntax(
     "\n</｜DSML｜function_calls>",
     separator="\n",
 )
+_DSML_V4 = replace(_DSML, opener="<｜DSML｜tool_calls>\n", closer="\n</｜DSML｜tool_calls>")
 _DEEPSEEK = Syntax(
     JsonArguments(),
     "<｜tool▁calls▁begin｜>",
@@ -170,11 +171,8 @@ _ROWS = (
         ),
     ),
     Dialect("deepseek-v3.1", _DEEPSEEK),
-    Dialect("deepseek-v3.2", _DSML),
-    Dialect(
-        "deepseek-v4",
-        replace(_DSML, opener="<｜DSML｜tool_calls>\n", closer="\n</｜DSML｜tool_calls>"),
-    ),
+    Dialect("deepseek-v3.2", _DSML, (_DSML_V4,)),
+    Dialect("deepseek-v4", _DSML_V4, (_DSML,)),
     Dialect(
         "kimi",
         Syntax(

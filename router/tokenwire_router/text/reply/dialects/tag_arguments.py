@@ -34,7 +34,7 @@ def read_arguments(
         opener = yield from scanner.take(tags.key)
         if not opener:
             return
-        key = opener["key"].strip()
+        key = opener["key"].strip().strip("'\"")
         call.claim_key(key)
         if tags.opener.endswith("\n"):
             yield from scanner.take(_LINE_BREAK)
