@@ -17,14 +17,9 @@ from tokenwire_router.text.probe.samples import (
 )
 from tokenwire_router.text.probe.switches import SwitchProbe
 from tokenwire_router.text.prompt.reshape import with_call_ids, with_text_arguments
+from tokenwire_router.text.reply.dialects.notations import JsonArguments, Tags
 from tokenwire_router.text.reply.dialects.response_template import ResponseTemplate
-from tokenwire_router.text.reply.dialects.syntax import (
-    Dialect,
-    JsonArguments,
-    Syntax,
-    Tags,
-    TurnMarks,
-)
+from tokenwire_router.text.reply.dialects.syntax import Dialect, Syntax, TurnMarks
 from tokenwire_router.text.reply.dialects.table import DIALECTS, THINK_TAGS
 from tokenwire_router.text.reply.parser import ReplyParser
 from tokenwire_router.text.reply.sections import Section

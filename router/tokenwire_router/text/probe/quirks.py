@@ -20,7 +20,8 @@ from tokenwire_router.text.prompt.messages import Messages, template_tools
 from tokenwire_router.text.prompt.quirks import TemplateQuirks
 from tokenwire_router.text.prompt.remarks import place_remarks
 from tokenwire_router.text.prompt.tools import ToolFitter
-from tokenwire_router.text.reply.dialects.syntax import Dialect, Literals, Tags
+from tokenwire_router.text.reply.dialects.notations import Literals, Tags
+from tokenwire_router.text.reply.dialects.syntax import Dialect
 from tokenwire_router.text.reply.marks import ReplyMarks
 from tokenwire_router.text.reply.spec import ReplySpec
 from tokenwire_router.typedefs import Json

@@ -10,8 +10,9 @@ from tokenwire_protos.validation import RequestError
 from tokenwire_router.conversation import Tool
 from tokenwire_router.text.reply.dialects.argument_rules import ElementRules, LiteralRules, TagRules
 from tokenwire_router.text.reply.dialects.lark import Rules, quote
+from tokenwire_router.text.reply.dialects.notations import Elements, Literals, Tags
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
-from tokenwire_router.text.reply.dialects.syntax import Elements, Literals, Syntax, Tags, TurnMarks
+from tokenwire_router.text.reply.dialects.syntax import Syntax, TurnMarks
 from tokenwire_router.text.reply.spec import ReplySpec
 
 _GAP = r'("\n" ("\n" "\n"?)?)?'

@@ -7,9 +7,10 @@ from typing import Any
 
 from tokenwire_router.text.reply.dialects.element_arguments import ITEM
 from tokenwire_router.text.reply.dialects.lark import quote
+from tokenwire_router.text.reply.dialects.notations import Elements, Literals, Tags
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
 from tokenwire_router.text.reply.dialects.schemas import Parameters
-from tokenwire_router.text.reply.dialects.syntax import Elements, Literals, Syntax, Tags
+from tokenwire_router.text.reply.dialects.syntax import Syntax
 from tokenwire_router.typedefs import Json
 
 _UNESCAPED = r"[^'\\\x00-\x1f]"

@@ -1,5 +1,6 @@
 """Reads arguments that nest as elements, and gives each value the type of its schema."""
 
+from tokenwire_router.text.reply.dialects.notations import Elements
 from tokenwire_router.text.reply.dialects.pending_call import (
     Damaged,
     PendingCall,
@@ -8,7 +9,6 @@ from tokenwire_router.text.reply.dialects.pending_call import (
 )
 from tokenwire_router.text.reply.dialects.scanner import Reading, Scanner
 from tokenwire_router.text.reply.dialects.schemas import ALL_TYPES, Parameters
-from tokenwire_router.text.reply.dialects.syntax import Elements
 from tokenwire_router.text.reply.dialects.tag_arguments import as_typed
 
 ITEM = "item"  # the name of a list's elements

@@ -14,6 +14,7 @@ from tokenwire_router.text.reply.dialects import (
     literal_arguments,
     tag_arguments,
 )
+from tokenwire_router.text.reply.dialects.notations import Elements, Literals, Objects, Tags
 from tokenwire_router.text.reply.dialects.pending_call import Damaged, PendingCall, expect
 from tokenwire_router.text.reply.dialects.quotations import Quotations
 from tokenwire_router.text.reply.dialects.scanner import (
@@ -24,14 +25,7 @@ from tokenwire_router.text.reply.dialects.scanner import (
     marks_of,
 )
 from tokenwire_router.text.reply.dialects.schemas import Parameters
-from tokenwire_router.text.reply.dialects.syntax import (
-    Elements,
-    Literals,
-    Objects,
-    Syntax,
-    Tags,
-    TurnMarks,
-)
+from tokenwire_router.text.reply.dialects.syntax import Syntax, TurnMarks
 from tokenwire_router.text.reply.dialects.thought import Thought
 from tokenwire_router.text.reply.sections import REASONING, SectionBuilder
 

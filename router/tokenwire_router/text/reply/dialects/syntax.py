@@ -1,133 +1,26 @@
-"""What a row of the table is made of, and the patterns that follow from its literals.
-
-A literal is laid out exactly as the model writes it, which is how a grammar has it written. A
-reader takes any whitespace in its place. Words in capitals stand for what varies.
-"""
+"""What a row of the table is made of, and the patterns that follow from its literals."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from tokenwire_router.text.reply.dialects.notations import (
+    NAME_PATTERN,
+    JsonArguments,
+    Literals,
+    Objects,
+    Tags,
+    first_literal,
+    loosely,
+)
 from tokenwire_router.text.reply.dialects.scanner import END, MarkPattern, Pattern, any_of, pattern
 
-NAME_PATTERN = r"""(?P<name>[^\s<>"'(){}\[\],;]{1,300})"""
-_PLACEHOLDERS = {
-    "NAME": NAME_PATTERN,
-    "INDEX": r"\d+",
-    "TEN": r"[^\s<>]*",
-    "KEY": r'(?P<key>(?:(?!" |=")[^<>])+?)',
-    "IS_STRING": r"(?P<is_string>true|false)",
-    "JSON_TYPE": r"(?P<json_type>\w+)",
-}
-# A key's own pattern takes the whitespace around it.
-_BESIDE_A_MARK = r"(?<=>)(?=\S)(?!KEY)|(?<=\S)(?<!KEY)(?=<)"
-_PARTS = re.compile(rf"({_BESIDE_A_MARK}|{'|'.join(_PLACEHOLDERS)}|\s+)")
-_IMPLIED_ATTRIBUTE = re.compile(r' \w+="(?:IS_STRING|JSON_TYPE|INDEX)"')  # a model may omit it
 _BEFORE_A_CALL = r"(?:\]\s*)?(?:[;,]\s*)?(?:\[\s*)?"
-
-
-def _loosely(literal: str) -> str:
-    """The pattern of a literal, which takes any whitespace at its gaps and beside its marks."""
-    if found := _IMPLIED_ATTRIBUTE.search(literal):
-        before, after = _loosely(literal[: found.start()]), _loosely(literal[found.end() :])
-        return rf"{before}(?:\s+{_loosely(found[0].strip())})?\s*{after}"
-    parts = _PARTS.split(literal.strip())
-    return "".join(
-        _PLACEHOLDERS.get(part, r"\s*") if index % 2 else re.escape(part)
-        for index, part in enumerate(parts)
-    )
 
 
 def _loosely_spaced(text: str) -> str:
     return r"\s*".join(map(re.escape, text.split()))
-
-
-def _first_literal(literal: str) -> str:
-    return re.split("|".join(_PLACEHOLDERS), literal)[0].strip()
-
-
-@dataclass(frozen=True)
-class JsonArguments:
-    """Arguments are a JSON object, which follows the name."""
-
-
-@dataclass(frozen=True)
-class Objects:
-    """A whole call is a JSON object, with its keys in any order, or a name before one."""
-
-    name_key: str | None = "name"  # None: the only key is the name
-
-
-@dataclass(frozen=True)
-class Literals:
-    """Arguments are written as in a programming language."""
-
-    assign: str
-    comma: str
-    colon: str
-    raw_quote: str = ""  # strings have no escapes; keys are sorted, and have no quotes
-
-
-@dataclass(frozen=True)
-class Tags:
-    """Each argument is bare text between tags, so only its schema tells its type."""
-
-    argument: str
-
-    @cached_property
-    def opener(self) -> str:
-        return self.argument.partition("VALUE")[0]
-
-    @cached_property
-    def closer(self) -> str:
-        return self.argument.partition("VALUE")[2]
-
-    @cached_property
-    def key_mark(self) -> str:
-        return _first_literal(self.opener)
-
-    @cached_property
-    def key(self) -> Pattern:
-        return pattern(_loosely(self.opener))
-
-    @cached_property
-    def value_end(self) -> str:
-        """The pattern that ends a value. One line break before it is layout, and no more."""
-        return r"\n?" * self.closer.startswith("\n") + re.escape(self.closer.strip())
-
-    @cached_property
-    def null(self) -> Pattern:
-        return pattern(f"(?:null|None){self.value_end}")
-
-
-@dataclass(frozen=True)
-class Elements(Tags):
-    """Each argument is an element named after its key, and objects and lists nest as in XML.
-
-    A null member is left out.
-    """
-
-    @cached_property
-    def prefix(self) -> str:
-        """The mark that stands before every tag."""
-        return self.key_mark.removesuffix("<")
-
-    @cached_property
-    def child(self) -> Pattern:
-        return pattern(rf"\s*{re.escape(self.prefix)}<(?!/)(?P<key>[^<>]+)>")
-
-    @cached_property
-    def end(self) -> Pattern:
-        return pattern(rf"{re.escape(self.prefix)}</(?P<key>[^<>]+)>")
-
-    @cached_property
-    def null(self) -> Pattern:
-        return pattern(f"(?:null|None){re.escape(self.prefix)}")
-
-    @cached_property
-    def any_tag(self) -> MarkPattern:
-        return MarkPattern.of(self.prefix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +55,7 @@ class Syntax:
     @cached_property
     def call_mark(self) -> str:
         """What stands right before a call's name."""
-        return _first_literal(self.before_arguments) or self.opening_mark
+        return first_literal(self.before_arguments) or self.opening_mark
 
     @cached_property
     def is_json(self) -> bool:
@@ -196,7 +89,7 @@ class Syntax:
     @cached_property
     def head(self) -> Pattern:
         """The pattern from the opener, or from the last call, up to the arguments."""
-        head = self.head_pattern or _loosely(self.before_arguments)
+        head = self.head_pattern or loosely(self.before_arguments)
         if isinstance(self.notation, Objects):
             head = rf"(?:{NAME_PATTERN}(?:\s*\[CALL_ID\]\s*\w+)?(?:\s*\[ARGS\]\s*)?)?\{{"
         elif isinstance(self.notation, JsonArguments):
@@ -212,7 +105,7 @@ class Syntax:
             return pattern(self._end_of_tags)
         if isinstance(self.notation, Literals):
             return pattern(rf"(?P<ahead>\s*(?:[,\]]|{self._block_end}))")
-        tail = _loosely(self.after_arguments) if isinstance(self.notation, JsonArguments) else ""
+        tail = loosely(self.after_arguments) if isinstance(self.notation, JsonArguments) else ""
         return pattern(tail and rf"\s*{tail}")
 
     @cached_property
@@ -246,8 +139,8 @@ class Syntax:
 
     @property
     def _end_of_tags(self) -> str:
-        next_call = any_of(_first_literal(self.before_arguments))
-        return rf"{_loosely(self.after_arguments)}(?P<ahead>\s*(?:{next_call}|{self._block_end}))"
+        next_call = any_of(first_literal(self.before_arguments))
+        return rf"{loosely(self.after_arguments)}(?P<ahead>\s*(?:{next_call}|{self._block_end}))"
 
 
 @dataclass(frozen=True, eq=False)

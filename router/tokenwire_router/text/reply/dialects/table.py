@@ -3,95 +3,47 @@
 import re
 from dataclasses import replace
 
-from tokenwire_router.text.reply.dialects.syntax import (
+from tokenwire_router.text.reply.dialects.notations import (
     NAME_PATTERN,
-    Dialect,
-    Elements,
     JsonArguments,
     Literals,
     Objects,
-    Syntax,
     Tags,
-    TurnMarks,
 )
+from tokenwire_router.text.reply.dialects.shared_syntaxes import (
+    DEEPSEEK,
+    DSML,
+    DSML_V4,
+    GRANITE,
+    HARMONY,
+    LLAMA,
+    LLAMA4,
+    MINIMAX_M3,
+    OBJECT,
+    PYTHON,
+    QWEN,
+    SEED,
+    TAGGED_LLAMA,
+    without_opener,
+)
+from tokenwire_router.text.reply.dialects.syntax import Dialect, Syntax, TurnMarks
 
 THINK_TAGS = (TurnMarks("<think>", "</think>"), TurnMarks("[THINK]", "[/THINK]"))
-
-_OBJECT = '{"name": "NAME", "arguments": ARGUMENTS}'
-_M3 = "]<]minimax[>["
-_PYTHON = Literals(assign="=", comma=", ", colon=": ")
-
-_LLAMA = Syntax(
-    Objects(),
-    "",
-    '{"name": "NAME", "parameters": ARGUMENTS}',
-    separator="; ",
-    starts_with="{",
-    only_at_start=True,
-)
-_TAGGED_LLAMA = replace(_LLAMA, opener="<|python_tag|>", starts_with="", only_at_start=False)
-
-_QWEN = Syntax(
-    Tags("<parameter=KEY>\nVALUE\n</parameter>\n"),
-    "<tool_call>\n",
-    "<function=NAME>\nARGUMENTS</function>",
-    "\n</tool_call>",
-    separator="\n",
-    wraps_each=True,
-)
-_SEED = replace(
-    _QWEN,
-    notation=Tags("<parameter=KEY>VALUE</parameter>\n"),
-    opener="<seed:tool_call>\n",
-    closer="\n</seed:tool_call>",
-)
-
-_DSML = Syntax(
-    Tags('<｜DSML｜parameter name="KEY" string="IS_STRING">VALUE</｜DSML｜parameter>\n'),
-    "<｜DSML｜function_calls>\n",
-    '<｜DSML｜invoke name="NAME">\nARGUMENTS</｜DSML｜invoke>',
-    "\n</｜DSML｜function_calls>",
-    separator="\n",
-)
-_DSML_V4 = replace(_DSML, opener="<｜DSML｜tool_calls>\n", closer="\n</｜DSML｜tool_calls>")
-_DEEPSEEK = Syntax(
-    JsonArguments(),
-    "<｜tool▁calls▁begin｜>",
-    "<｜tool▁call▁begin｜>NAME<｜tool▁sep｜>ARGUMENTS<｜tool▁call▁end｜>",
-    "<｜tool▁calls▁end｜>",
-)
-
-_HARMONY = Syntax(
-    JsonArguments(),
-    "<|channel|>commentary to=",
-    "functions.NAME <|constrain|>json<|message|>ARGUMENTS",
-    "<|call|>",
-    separator=None,
-    head_pattern=rf"(?:functions\.)?{NAME_PATTERN}"
-    r"(?:\s*<\|channel\|>\w+[?!.,:;*]*)?\s*(?:<\|constrain\|>\s*)?(?:json|code)?\s*<\|message\|>",
-)
 
 
 def _mistral(name: str, syntax: Syntax, *clues: str) -> Dialect:
     return Dialect(name, syntax, call_ids="nine characters", clues=clues)
 
 
-def _without_opener(syntax: Syntax, starts_with: str, *, only_at_start: bool = False) -> Syntax:
-    return replace(syntax, opener="", starts_with=starts_with, only_at_start=only_at_start)
-
-
-_GRANITE = Syntax(Objects(), "<|tool_call|>[", _OBJECT, "]", ", ")
-_LLAMA4 = Syntax(_PYTHON, "[", "NAME(ARGUMENTS)", "]", ", ", starts_with="[", only_at_start=True)
-
 # Where clues decide, the first row that has one wins.
 _ROWS = (
     Dialect(
         "seed",
-        _SEED,
+        SEED,
         turn_marks=TurnMarks("<seed:think>", "</seed:think>"),
         clues=("<seed:tool_call>",),
     ),
-    Dialect("qwen-xml", _QWEN, clues=("<parameter=",)),
+    Dialect("qwen-xml", QWEN, clues=("<parameter=",)),
     Dialect(
         "glm-4.5",
         Syntax(
@@ -117,7 +69,7 @@ _ROWS = (
     ),
     Dialect(
         "hermes",
-        Syntax(Objects(), "<tool_call>\n", _OBJECT, "\n</tool_call>", "\n", wraps_each=True),
+        Syntax(Objects(), "<tool_call>\n", OBJECT, "\n</tool_call>", "\n", wraps_each=True),
         clues=("<tool_call>",),
     ),
     _mistral(
@@ -131,24 +83,24 @@ _ROWS = (
     ),
     _mistral(
         "mistral",
-        Syntax(Objects(), "[TOOL_CALLS][", _OBJECT[:-1] + "MAYBE_ID}", "]", ", "),
+        Syntax(Objects(), "[TOOL_CALLS][", OBJECT[:-1] + "MAYBE_ID}", "]", ", "),
         "[TOOL_CALLS]",
     ),
     Dialect(
         "llama4",
-        _LLAMA4,
+        LLAMA4,
         (
-            Syntax(_PYTHON, "<|python_start|>[", "NAME(ARGUMENTS)", "]<|python_end|>", ", "),
-            _LLAMA,
-            _TAGGED_LLAMA,
+            Syntax(PYTHON, "<|python_start|>[", "NAME(ARGUMENTS)", "]<|python_end|>", ", "),
+            LLAMA,
+            TAGGED_LLAMA,
         ),
         clues=("<|python_start|>",),
         overrules_probe=True,
     ),
-    Dialect("llama3", _LLAMA, (_TAGGED_LLAMA,), clues=("<|python_tag|>", "ipython")),
+    Dialect("llama3", LLAMA, (TAGGED_LLAMA,), clues=("<|python_tag|>", "ipython")),
     Dialect(
         "lfm",
-        Syntax(_PYTHON, "<|tool_call_start|>[", "NAME(ARGUMENTS)", "]<|tool_call_end|>", ", "),
+        Syntax(PYTHON, "<|tool_call_start|>[", "NAME(ARGUMENTS)", "]<|tool_call_end|>", ", "),
         clues=("<|tool_call_start|>",),
     ),
     Dialect(
@@ -164,15 +116,15 @@ _ROWS = (
     Dialect(
         "deepseek-r1",
         replace(
-            _DEEPSEEK,
+            DEEPSEEK,
             call="<｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n"
             "```json\nARGUMENTS\n```<｜tool▁call▁end｜>",
             separator="\n",
         ),
     ),
-    Dialect("deepseek-v3.1", _DEEPSEEK),
-    Dialect("deepseek-v3.2", _DSML, (_DSML_V4,)),
-    Dialect("deepseek-v4", _DSML_V4, (_DSML,)),
+    Dialect("deepseek-v3.1", DEEPSEEK),
+    Dialect("deepseek-v3.2", DSML, (DSML_V4,)),
+    Dialect("deepseek-v4", DSML_V4, (DSML,)),
     Dialect(
         "kimi",
         Syntax(
@@ -188,10 +140,10 @@ _ROWS = (
     ),
     Dialect(
         "gpt-oss",
-        _HARMONY,
+        HARMONY,
         (
-            replace(_HARMONY, opener="<|channel|>analysis to="),
-            replace(_HARMONY, opener="to=", only_at_start=True),
+            replace(HARMONY, opener="<|channel|>analysis to="),
+            replace(HARMONY, opener="to=", only_at_start=True),
         ),
         TurnMarks(
             "<|channel|>analysis<|message|>",
@@ -237,11 +189,11 @@ _ROWS = (
     ),
     Dialect(
         "granite-3",
-        _GRANITE,
-        (_without_opener(_GRANITE, "[", only_at_start=True),),
+        GRANITE,
+        (without_opener(GRANITE, "[", only_at_start=True),),
         clues=("<|tool_call|>",),
     ),
-    Dialect("nemotron-v2", Syntax(Objects(), "<TOOLCALL>[", _OBJECT, "]</TOOLCALL>", ", ")),
+    Dialect("nemotron-v2", Syntax(Objects(), "<TOOLCALL>[", OBJECT, "]</TOOLCALL>", ", ")),
     Dialect(
         "apertus",
         Syntax(
@@ -271,13 +223,7 @@ _ROWS = (
     ),
     Dialect(
         "minimax-m3",
-        Syntax(
-            Elements(f"{_M3}<KEY>VALUE{_M3}</KEY>"),
-            f"{_M3}<tool_call>\n",
-            f'{_M3}<invoke name="NAME">ARGUMENTS{_M3}</invoke>',
-            f"\n{_M3}</tool_call>",
-            separator="\n",
-        ),
+        MINIMAX_M3,
         turn_marks=TurnMarks("<mm:think>", "</mm:think>", may_skip_opener=True),
     ),
     Dialect(
@@ -321,7 +267,7 @@ def _with_unwrapped_calls(row: Dialect) -> Dialect:
     if "<" not in start or start == row.syntax.opening_mark:
         return row
     mark = re.sub(r"(?<=>)[\w.]+$", "", start)  # without a word such as Kimi's "functions."
-    return replace(row, also_reads=(*row.also_reads, _without_opener(row.syntax, mark)))
+    return replace(row, also_reads=(*row.also_reads, without_opener(row.syntax, mark)))
 
 
 DIALECTS = {row.name: _with_unwrapped_calls(row) for row in _ROWS}

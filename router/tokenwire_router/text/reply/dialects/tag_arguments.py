@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from tokenwire_router.text.reply.dialects.literal_arguments import load_literal
+from tokenwire_router.text.reply.dialects.notations import Tags
 from tokenwire_router.text.reply.dialects.pending_call import (
     Damaged,
     PendingCall,
@@ -17,7 +18,7 @@ from tokenwire_router.text.reply.dialects.pending_call import (
 )
 from tokenwire_router.text.reply.dialects.scanner import END, Reading, Scanner, Write, pattern
 from tokenwire_router.text.reply.dialects.schemas import ALL_TYPES, Parameter
-from tokenwire_router.text.reply.dialects.syntax import Syntax, Tags
+from tokenwire_router.text.reply.dialects.syntax import Syntax
 
 _STRING = Parameter(frozenset({"string"}))
 _LINE_BREAK = pattern("\n")
