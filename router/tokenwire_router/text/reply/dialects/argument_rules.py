@@ -1,6 +1,7 @@
 """The grammar of one tool's arguments, in each notation that is not JSON."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -85,17 +86,37 @@ class TagRules:
         return f"{value} {rules.literal(closer)}"
 
 
-class ElementRules:
+class _NestedRules(ABC):
+    """Writes the rules for values in a notation that nests."""
+
+    def __init__(self, schemas: SchemaRules) -> None:
+        self._schemas = schemas
+        self._rules = schemas.rules
+        self._names: dict[str, str] = {}
+
+    def _value(self, schema: Any) -> str:
+        """The rule for a value. It gets its name first, since a schema may contain itself."""
+        key = json.dumps(schema)
+        if key not in self._names:
+            name = self._names[key] = self._rules.new_name()
+            choices = self._rules.either(map(self._variant, self._schemas.variants(schema)))
+            self._rules.define(name, choices)
+        return self._names[key]
+
+    @abstractmethod
+    def _variant(self, schema: Json) -> str:
+        """The rule for a value of one type, or for a constant."""
+
+
+class ElementRules(_NestedRules):
     """Writes the rules for arguments that nest as elements."""
 
     def __init__(self, schemas: SchemaRules, tags: Elements) -> None:
-        self._schemas = schemas
-        self._rules = schemas.rules
+        super().__init__(schemas)
         self._prefix = prefix = tags.prefix
         # Inside a value, a prefix of plain text is one lexeme, since a string's ends with it too.
         is_token = self._rules.first_token(prefix)
         self._inner_prefix = self._rules.literal(prefix) if is_token else quote(prefix)
-        self._names: dict[str, str] = {}
 
     def arguments(self, schema: Json) -> str:
         return self._members(schema, self._rules.literal(self._prefix))
@@ -111,16 +132,8 @@ class ElementRules:
     def _element(self, prefix: str, key: str, schema: Any) -> str:
         return f'{prefix} "<" {key} ">" {self._value(schema)} "<" "/" {key} ">"'
 
-    def _value(self, schema: Any) -> str:
-        """The rule for a value, with the prefix of its closing tag. A schema may contain itself."""
-        key = json.dumps(schema)
-        if key not in self._names:
-            name = self._names[key] = self._rules.new_name()
-            choices = self._rules.either(map(self._variant, self._schemas.variants(schema)))
-            self._rules.define(name, choices)
-        return self._names[key]
-
     def _variant(self, schema: Json) -> str:
+        """The rule for a value, and for the prefix of its closing tag."""
         rules, prefix = self._rules, self._prefix
         if "const" in schema:
             value = self._constant(schema["const"])
@@ -148,15 +161,13 @@ class ElementRules:
         return quote(value if isinstance(value, str) else json.dumps(value))
 
 
-class LiteralRules:
+class LiteralRules(_NestedRules):
     """Writes the rules for arguments in Python's notation, or in Gemma's."""
 
     def __init__(self, schemas: SchemaRules, notation: Literals) -> None:
-        self._schemas = schemas
-        self._rules = schemas.rules
+        super().__init__(schemas)
         self._notation = notation
         self._comma = self._rules.literal(notation.comma)
-        self._names: dict[str, str] = {}
 
     def arguments(self, schema: Json) -> str:
         def argument(key: str, value: Any) -> str:
@@ -164,15 +175,6 @@ class LiteralRules:
 
         is_sorted = bool(self._notation.raw_quote)
         return self._schemas.members(schema, argument, self._comma, is_sorted=is_sorted)
-
-    def _value(self, schema: Any) -> str:
-        """The rule for a value. It gets its name first, since a schema may contain itself."""
-        key = json.dumps(schema)
-        if key not in self._names:
-            name = self._names[key] = self._rules.new_name()
-            choices = self._rules.either(map(self._variant, self._schemas.variants(schema)))
-            self._rules.define(name, choices)
-        return self._names[key]
 
     def _variant(self, schema: Json) -> str:
         if "const" in schema:

@@ -6,7 +6,7 @@ text was grouped, and it looks at most `_WINDOW` characters ahead, which keeps r
 
 import re
 from collections.abc import Callable, Generator
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import regex
@@ -57,7 +57,7 @@ class MarkPattern:
         return cls(any_of(*literals), any_of(*firsts))
 
 
-marks_of = cache(MarkPattern.of)  # its arguments come from the models alone
+marks_of = lru_cache(1024)(MarkPattern.of)  # its arguments come from the models alone
 
 
 def any_of(*literals: str) -> str:
