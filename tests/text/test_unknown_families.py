@@ -216,6 +216,7 @@ def test_the_effort_none_closes_the_reasoning(name):
 
 
 @each_published([name for name in PUBLISHED_NAMES if name != "hermes-3"])  # which needs tools
+@pytest.mark.slow
 def test_a_published_family_is_read_without_its_row(name, monkeypatch):
     monkeypatch.setattr(dialect, "DIALECTS", {})
     marks = published_marks(name)
