@@ -57,6 +57,7 @@ class Tool(Struct):
     description: str = ""
     parameters: Json = {}  # a JSON schema; empty for a function with no arguments
     is_strict: bool = False
+    holds_calls: bool = False  # its calls are sent whole, even in a reply that streams others
 
     def __post_init__(self) -> None:
         if not self.parameters:

@@ -38,13 +38,20 @@ def test_a_malformed_call_and_then_a_good_one_are_as_in_chat(router, stream):
     assert answer.calls == CALLS[:1] and answer.content and not answer.is_cut_short
 
 
+def test_so_they_are_beside_another_tool_that_is_streamed(router):
+    tools = [ANTHROPIC_TOOLS[0], ANTHROPIC_TOOLS[1] | {"eager_input_streaming": True}]
+    answer = ask(router, MESSAGES, True, seed=SLIPPING, tools=tools)
+    assert answer == ask(router, CHAT, True, seed=SLIPPING)
+
+
 @pytest.mark.parametrize(
     ("wishes", "headers", "is_streamed"),
     [
         ((None, None), {}, False),
         ((True, None), {}, True),
         ((None, None), BETA, True),
-        ((False, False), BETA, False),
+        ((False, None), BETA, False),
+        ((None, True), {}, False),
     ],
 )
 def test_arguments_are_streamed_only_where_the_client_asks(router, wishes, headers, is_streamed):

@@ -37,8 +37,6 @@ class RealtimeEvents(TypedDict):
 def read_text(shape, body, path):
     fields = to_struct(body, shape)
     request = fields.to_request(0)
-    if shape is MessagesRequest:
-        request.streams_calls = fields.streams_calls(by_default=False)
     return request if path.startswith(_LISTS) else (request, fields)
 
 

@@ -1,6 +1,6 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -99,7 +99,7 @@ class Metadata(msgspec.Struct):
     user_id: str = ""
 
 
-class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
+class MessagesRequest(msgspec.Struct, kw_only=True):
     """The body of a Messages request. The fields from `seed` on are vLLM's additions."""
 
     model: str
@@ -132,25 +132,21 @@ class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
         refuse_unsupported(self.output_config, "output_config.")
         refuse_unsupported(self.resumption, "resumption.")
 
-    @cached_property
-    def offered_tools(self) -> list[OfferedTool]:
+    def _offered_tools(self) -> list[OfferedTool]:
         if self.tool_choice.type == "none":
             return []
         changes = [change for message in self.messages for change in message.tool_changes()]
         return apply_changes(self.tools, changes)
 
-    def streams_calls(self, by_default: bool) -> bool:
-        """Whether calls' arguments go out as they are written. In a whole reply they never do."""
-        wishes = (tool.eager_input_streaming for tool in self.offered_tools)
-        return self.stream and any(by_default if wish is None else wish for wish in wishes)
-
-    def to_request(self, num_bytes: int) -> TextRequest:
+    def to_request(self, num_bytes: int, is_eager: bool = False) -> TextRequest:
+        """`is_eager` is the `eager_input_streaming` of the tools that do not say."""
+        conversation = self._conversation(is_eager)
         sampling = pb.Sampling(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k)
         if self.top_p == 0:
             sampling.top_p, sampling.top_k = 1, 1
         return TextRequest(
             model=self.model,
-            prompt=self._conversation(),
+            prompt=conversation,
             num_bytes=num_bytes,
             sampling=sampling,
             seed=self.seed,
@@ -158,10 +154,11 @@ class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
             stop_strings=check_stop_strings(self.stop_sequences, "stop_sequences"),
             session_key=self.metadata.user_id,
             cache_salt=self.cache_salt,
+            streams_calls=self.stream and not all(tool.holds_calls for tool in conversation.tools),
             includes_reasoning=self.thinking.is_on is not False,
         )
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self, is_eager: bool) -> Conversation:
         builder, last, effort = ConversationBuilder(), self.messages[-1], self.output_config.effort
         messages = [Message("system", self.system), *self.messages]
         if last.role == "assistant" and last.is_empty:
@@ -175,11 +172,12 @@ class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
             is_cleared = message.clear_at == "next_user_message" and index < last_user
             if not (is_cleared and message.role == "system"):
                 message.add_to(builder)
-        offered, choice = self.offered_tools, self._tool_choice()
+        offered = self._offered_tools()
+        choice = self._tool_choice(offered)
         wanted, thinking = self.output_config.format or self.output_format, self.thinking
         conversation = builder.build(
             [tool.type or "" for tool in offered if tool.is_hosted],
-            tools=[tool.to_tool() for tool in offered if not tool.is_hosted],
+            tools=[tool.to_tool(is_eager) for tool in offered if not tool.is_hosted],
             tool_choice=choice,
             schema=wanted.schema if wanted else None,
             thinking=Thinking(thinking.is_on, effort, thinking.budget_tokens),
@@ -192,7 +190,7 @@ class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
             conversation.add_generation_prompt = not conversation.continue_final_message
         return conversation
 
-    def _tool_choice(self) -> ToolChoice:
+    def _tool_choice(self, offered: list[OfferedTool]) -> ToolChoice:
         choice = self.tool_choice
         allows_parallel_calls = not choice.disable_parallel_tool_use
         if choice.type == "auto" or choice.type == "none":
@@ -200,19 +198,17 @@ class MessagesRequest(msgspec.Struct, kw_only=True, dict=True):
         if choice.type == "tool" and not choice.name:
             raise bad_request("A tool_choice of the type 'tool' needs a name.", "tool_choice")
         name = choice.name if choice.type == "tool" else None
-        named = [tool for tool in self.offered_tools if name and tool.name == name]
+        named = [tool for tool in offered if name and tool.name == name]
         if named and all(tool.is_hosted for tool in named):
             raise unsupported("tool_choice", f"The tool {quoted(named[0].type or '')}")
         return ToolChoice("required", name, allows_parallel_calls)
 
 
 async def create_message(request: web.Request) -> web.StreamResponse:
-    fields, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
-    router = request.app[ROUTER]
-    has_beta = any(
-        _STREAMING_BETA in betas for betas in request.headers.getall("anthropic-beta", ())
-    )
-    asked.streams_calls = fields.streams_calls(has_beta or router.settings.tool_stream)
+    router, betas = request.app[ROUTER], ",".join(request.headers.getall("anthropic-beta", ()))
+    is_eager = router.settings.tool_stream or _STREAMING_BETA in betas
+    convert = partial(MessagesRequest.to_request, is_eager=is_eager)
+    fields, asked = await read_request(request, MessagesRequest, convert)
     with await plan_reply(router, request[CONTEXT], asked) as reply:
         head = new_head(reply.model.name)
         if fields.stream:

@@ -28,7 +28,7 @@ class OfferedTool(msgspec.Struct):
     def is_hosted(self) -> bool:
         return self.type not in (None, "custom")
 
-    def to_tool(self) -> Tool:
+    def to_tool(self, is_eager: bool) -> Tool:
         if not self.name:
             raise bad_request("An entry of tools has no name.", "tools")
         check_callers(self.allowed_callers)
@@ -36,7 +36,10 @@ class OfferedTool(msgspec.Struct):
         if self.input_examples:
             examples = msgspec.json.encode(self.input_examples).decode()
             description = f"{description}\n\nExamples of its input: {examples}".lstrip()
-        return Tool(self.name, description, self.input_schema or {}, bool(self.strict))
+        if self.eager_input_streaming is not None:
+            is_eager = self.eager_input_streaming
+        schema, is_strict = self.input_schema or {}, bool(self.strict)
+        return Tool(self.name, description, schema, is_strict, holds_calls=not is_eager)
 
 
 class ChangedTool(msgspec.Struct):

@@ -109,4 +109,5 @@ def _new_reader(
         tokens,
         answer_is_json=spec.is_constrained,
         streams_calls=spec.streams_calls,
+        held_tools=spec.held_tools if spec.streams_calls else (),
     )

@@ -61,6 +61,11 @@ class ReplySpec:
         return self.reasoning in ("opened", "begun")
 
     @cached_property
+    def held_tools(self) -> frozenset[str]:
+        """The names of the tools that `streams_calls` does not apply to."""
+        return frozenset(tool.name for tool in self.tools if tool.holds_calls)
+
+    @cached_property
     def parameters(self) -> dict[str, Parameters]:
         """Each tool's parameters, by its name."""
         return {

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from json.encoder import encode_basestring
 from typing import Any
@@ -56,7 +56,11 @@ class PendingCall:
     """
 
     def __init__(
-        self, tools: Mapping[str, Parameters], must_be_offered: bool, stream: SectionBuilder | None
+        self,
+        tools: Mapping[str, Parameters],
+        must_be_offered: bool,
+        stream: SectionBuilder | None,
+        held_tools: Collection[str] = (),
     ) -> None:
         self.name = ""
         self.parameters = _UNKNOWN_TOOL
@@ -66,12 +70,17 @@ class PendingCall:
         self._tools = tools
         self._must_be_offered = must_be_offered
         self._stream = stream
+        self._held_tools = held_tools
         self._is_held = bool(stream)  # nothing is sent until the first key proves to be no wrapper
         self._start = ""
 
     @property
     def is_offered(self) -> bool:
         return self.name in self._tools
+
+    @property
+    def is_streamed(self) -> bool:
+        return self._stream is not None
 
     def begin(self, name: Any) -> None:
         """Takes the call's name, and announces the call if it is being streamed."""
@@ -82,6 +91,8 @@ class PendingCall:
         dump_json(name)
         self.name = name
         self.parameters = self._tools.get(name, _UNKNOWN_TOOL)
+        if name in self._held_tools:
+            self._stream = None
         if self._stream:
             self._stream.begin_call(name, "{")
             so_far, self.pieces = "".join(self.pieces), []

@@ -4,7 +4,7 @@ Every character ends up in one of them, or is a mark. Text that began as a call 
 as one is content, unless its start has been streamed already; then the reply ends there.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 from tokenwire_router.text.reply.decoder import MarkTokens
@@ -47,6 +47,7 @@ class DialectReader:
         *,
         answer_is_json: bool,
         streams_calls: bool,
+        held_tools: Collection[str],
     ) -> None:
         self._sections = sections
         self._write = sections.write_content
@@ -59,6 +60,7 @@ class DialectReader:
         self._reasoning = reasoning
         self._answer_is_json = answer_is_json
         self._streams_calls = streams_calls
+        self._held_tools = held_tools
         self._call: PendingCall | None = None
         quotable = () if answer_is_json else syntaxes
         self._quotations = Quotations(sections, quotable, self._layout, tokens)
@@ -131,7 +133,7 @@ class DialectReader:
         def accept(name: str, arguments: str) -> None:
             nonlocal has_calls
             has_calls, self._call = True, None
-            if self._streams_calls:
+            if self._streams_calls and name not in self._held_tools:
                 sections.end_call("}")
             else:
                 sections.write_call(name, arguments)
@@ -149,7 +151,7 @@ class DialectReader:
             # A call that fails after its opener is tried again without it, and counts once.
             is_new = is_named and not sections.num_damaged_calls
             sections.num_damaged_calls += is_new or not syntax.starts_with
-            if is_named and self._streams_calls:
+            if is_named and self._call and self._call.is_streamed:
                 sections.cut_call()
             elif is_named and not syntax.is_json:
                 self._syntaxes = {}  # where its values end is unknown, and they may quote calls
@@ -177,7 +179,7 @@ class DialectReader:
         while True:
             is_unmarked = bool(syntax.starts_with) or bool(head.groupdict().get("is_unclosed"))
             call = self._call = PendingCall(
-                self._tools, is_unmarked, self._sections if streams else None
+                self._tools, is_unmarked, self._sections if streams else None, self._held_tools
             )
             yield from _read_call(scanner, call, syntax, head["name"])
             accept(call.name, call.checked_arguments())
