@@ -60,7 +60,8 @@ def test_template_variables_cannot_replace_what_the_router_passes(load, name):
     [
         ('{"city":"Tromsø"}', '{"city": "Tromsø"}'),
         ({"city": "Oslo"}, '{"city": "Oslo"}'),
-        *((broken, "{}") for broken in ['{"city": "Os', "", "null", "[1]", None, "[" * 9999]),
+        *((nothing, "{}") for nothing in ["", "null", None]),
+        *((raw, json.dumps({"raw_arguments": raw})) for raw in ['{"city": "Os', "[1]", "[" * 9999]),
     ],
     ids=lambda value: str(value)[:12],
 )

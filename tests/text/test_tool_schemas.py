@@ -1,6 +1,7 @@
 """Every argument of a tool reaches the prompt, however its schema holds it."""
 
 import json
+import random
 import re
 import time
 from collections import Counter
@@ -119,3 +120,21 @@ def test_references_that_multiply_are_described_and_not_inlined():
     prompt = lossy_family("definitions").render(ASK, [tool("f", schema)])
     assert "local spelling" in prompt and len(prompt) < 2 * len(json.dumps(schema))
     assert time.process_time() - started < 1
+
+
+@pytest.mark.parametrize("loss", ["definitions", "all but types", "defaults, by failing"])
+def test_a_malformed_schema_is_still_served(loss):
+    chance = random.Random(loss)
+    keywords = ["properties", "$ref", "$defs", "anyOf", "items", "type", "required", "enum", "a"]
+    leaves = [None, True, 1.5, "", "object", "#", "#/$defs/a", {"type": "null"}]
+
+    def draw(depth):
+        return {key: value(depth) for key in chance.sample(keywords, chance.randrange(4))}
+
+    def value(depth):
+        if depth > 3 or chance.random() < 0.3:
+            return chance.choice(leaves)
+        return draw(depth + 1) if chance.random() < 0.7 else [value(depth + 1), value(depth + 1)]
+
+    for _ in range(200):
+        assert lossy_family(loss).render(ASK, [tool("f", draw(0))])
