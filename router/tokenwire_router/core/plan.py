@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import check_features, check_request
+from tokenwire_protos.validation import RequestError, check_features, check_request
 from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.grammars import GrammarRequest
 from tokenwire_router.core.requests import RawPrompts, TextRequest
@@ -74,7 +74,13 @@ async def make_plan(version: Version, request: TextRequest) -> Plan:
         return await offload(request.num_bytes, lambda: _plan_raw(version, request, prompt))
     cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
     with renaming_params(prompt="messages", grammar=cause_of_grammar):
-        plan = await offload(request.num_bytes, lambda: _plan_chat(version, request, prompt))
+        try:
+            plan = await offload(request.num_bytes, lambda: _plan_chat(version, request, prompt))
+        except RequestError:
+            # The prompt holds the schema, so a schema that is refused may also make it too long.
+            if prompt.schema is not None:
+                await _check_format(version, request, prompt)
+            raise
         if plan.grammar_request:
             await _add_grammar(plan, plan.grammar_request)
     return plan
@@ -120,6 +126,13 @@ def _plan_chat(version: Version, request: TextRequest, conversation: Conversatio
     if conversation.thinking.budget is not None and spec.reasoning_closer:
         _plan_budget(plan, conversation.thinking.budget)
     return plan
+
+
+async def _check_format(version: Version, request: TextRequest, conversation: Conversation) -> None:
+    tokenizer = version.tokenizer
+    text = await offload(request.num_bytes, lambda: tokenizer.render_chat(conversation))
+    spec = tokenizer.reply_spec(conversation, text)
+    await GrammarRequest(version, request, conversation, spec).find()
 
 
 async def _add_grammar(plan: Plan, wanted: GrammarRequest) -> None:
