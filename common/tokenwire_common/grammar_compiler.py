@@ -19,7 +19,10 @@ _STACK_BYTES = 2 << 20
 def _serve(limit_s: float) -> None:
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, limit_s)
-        error = LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(json.loads(line)))
+        try:
+            error = LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(json.loads(line)))
+        except BaseException:  # a panic in Rust is no Exception
+            error = "the compiler fails on it"
         signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(error.partition("\n")[0][:300]), flush=True)
 

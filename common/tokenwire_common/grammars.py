@@ -26,6 +26,11 @@ _MAX_CACHED = 4096
 _QUICK_LIMIT_S = 0.25
 _OVERFLOW_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 _POSITION = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
+_TOO_SLOW = f"it takes longer to compile than the limit of {GRAMMAR_TIMEOUT_S} s of CPU time"
+
+
+class CompileError(RequestError):
+    """The refusal of a grammar that llguidance has failed on, within the limit of time."""
 
 
 class _Compiler:
@@ -62,7 +67,7 @@ class _Compiler:
         process.stdin.write(json.dumps(grammar).encode() + b"\n")
         process.stdin.flush()
         if line := process.stdout.readline():
-            return _POSITION.sub("", json.loads(line))
+            return _POSITION.sub("", json.loads(line)).rstrip(".:")
         process.communicate()
         if process.returncode == -signal.SIGPROF:
             return None
@@ -99,9 +104,7 @@ class _CompileCache:
         if error is None:
             error = await self._slow.find_error(grammar)
         if error is None:
-            error = (
-                f"it takes longer to compile than the limit of {GRAMMAR_TIMEOUT_S} s of CPU time"
-            )
+            error = _TOO_SLOW
         self._errors[digest] = error
         if len(self._errors) > _MAX_CACHED:
             self._errors.popitem(last=False)
@@ -120,14 +123,14 @@ async def check_grammar(grammar: pb.Grammar, field: str = "grammar") -> str:
         raise cannot_enforce(f"it is larger than the limit of {MAX_GRAMMAR_BYTES >> 10} KiB", field)
     lark = grammar.lark if grammar.HasField("lark") else _schema_to_lark(grammar.json_schema, field)
     if error := await _cache.find_error(lark):
-        raise cannot_enforce(error, field)
+        refusal = cannot_enforce(error, field)
+        raise refusal if error == _TOO_SLOW else CompileError(str(refusal), field)
     return lark
 
 
-def json_rule(schema: dict[str, Any], *, lenient: bool = False) -> str:
+def json_rule(schema: dict[str, Any]) -> str:
     """The Lark expression for JSON that fits `schema`, whose own `x-guidance` wins over ours."""
-    options = _JSON_LAYOUT | ({"lenient": True} if lenient else {})
-    return f"%json {json.dumps({'x-guidance': options} | schema)}"
+    return f"%json {json.dumps({'x-guidance': _JSON_LAYOUT} | schema)}"
 
 
 def cannot_enforce(cause: str, field: str = "grammar") -> RequestError:

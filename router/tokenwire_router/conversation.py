@@ -89,6 +89,7 @@ class Conversation(Struct, kw_only=True):
     schema: Json | None = None  # for a reply in JSON
     schema_name: str = ""
     schema_description: str = ""
+    is_schema_strict: bool = False  # a keyword that cannot be enforced is refused, not skipped
     thinking: Thinking = field(default_factory=Thinking)
     template_variables: Json = {}
     add_generation_prompt: bool = True

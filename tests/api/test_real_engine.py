@@ -27,7 +27,7 @@ encode = CHAT_MODELS["hermes"].encode
 
 
 def formatted(schema, path=CHAT):
-    named = {"name": "answer", "schema": schema}
+    named = {"name": "answer", "schema": schema, "strict": True}
     if path == RESPONSES:
         return {"tools": [], "text": {"format": {"type": "json_schema", **named}}}
     return {"tools": [], "response_format": {"type": "json_schema", "json_schema": named}}
@@ -132,11 +132,11 @@ def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(rea
     [
         (chain_of_references(10_000), "too deeply nested"),
         ({"type": "objec"}, "objec"),
-        ({"type": "string", "pattern": "("}, "regex"),
+        ({"type": "string", "pattern": "("}, "the pattern at #"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"type": "integer", "minimum": 2, "maximum": 1}, "Unsatisfiable"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "no value fits"),
         ({"$ref": "#/$defs/missing"}, "missing"),
-        ({"description": "x" * (512 << 10)}, "512 KiB"),
+        ({"const": "x" * (512 << 10)}, "512 KiB"),
     ],
 )
 def test_a_bad_schema_is_a_400_before_headers(real, schema, words):

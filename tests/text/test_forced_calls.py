@@ -144,7 +144,7 @@ def test_a_schema_is_enforced_however_it_is_spelt(name, schema, good, bad):
         ({"properties": {"a": {"type": "text"}}}, "'text'|\"text\""),
         ({"properties": {"a": {"$ref": "#/nowhere"}}}, "refers to nothing"),
         ({"$ref": "#"}, "itself"),
-        ({"properties": {"a": {"enum": []}}}, "no value"),
+        ({"properties": {"a": {"enum": []}}, "required": ["a"]}, "no value .*a"),
         ({"properties": {}, "minProperties": 1}, "minProperties"),
     ],
 )

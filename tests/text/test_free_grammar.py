@@ -11,7 +11,6 @@ import pytest
 from tests.support.families import WRITINGS, own_family
 from tests.support.grammars import end_ids, new_matcher, read_tokens, sample, walks
 from tests.text.replies import tool
-from tokenwire_router.text.reply.dialects.lark import Rules
 from tokenwire_router.text.reply.free_grammar import can_be_free, write_free_grammar
 
 AMOUNT = {
@@ -46,8 +45,7 @@ def family_of(name, kind_of_marks):
 
 
 def matcher_of(family, spec):
-    added = family.tokenizer.added_token_ids
-    grammar = write_free_grammar(Rules(spec.mark_ids(added)), spec, added, end_ids(family))
+    grammar = write_free_grammar(spec, family.tokenizer.added_token_ids, end_ids(family))
     return new_matcher(family, grammar)
 
 
@@ -95,7 +93,9 @@ def test_whatever_is_allowed_holds_only_valid_calls(name):
     unchecked = family.reply_spec([tool("pay", AMOUNT)])
     opener = family.tokenizer.encode(spec.syntaxes[0].opening_mark)
     for start in [[], opener] * 3:
-        if token_ids := sample(family, matcher, chance, marks + end_ids(family)[:1], start):
+        if token_ids := sample(
+            family, matcher, chance, [[n] for n in marks + end_ids(family)[:1]], start
+        ):
             texts, _ = read_tokens(family, unchecked, token_ids)
             for arguments in (text for section, text in texts.items() if section.kind == "call"):
                 jsonschema.validate(json.loads(arguments), AMOUNT)

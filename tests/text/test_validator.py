@@ -7,7 +7,7 @@ import pytest
 from tests.support.families import WRITINGS, own_family
 from tests.text.replies import read, tool
 from tokenwire_protos.validation import RequestError
-from tokenwire_router.text.reply.dialects.validator import StrictParameters
+from tokenwire_router.text.reply.dialects.json_schema.validator import StrictParameters
 
 
 def accepts(schema, value):

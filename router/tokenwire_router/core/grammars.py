@@ -4,23 +4,27 @@ import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
-from tokenwire_common.grammars import cannot_enforce, check_grammar
+from tokenwire_common.grammars import CompileError, cannot_enforce, check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, RequestError
 from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.version import Version
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.reply.dialects.lark import Rules
-from tokenwire_router.text.reply.dialects.validator import StrictParameters
+from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
+from tokenwire_router.text.reply.dialects.json_schema.validator import StrictParameters
 from tokenwire_router.text.reply.free_grammar import can_be_free, write_free_grammar
 from tokenwire_router.text.reply.grammar import naming_tool, write_grammar
 from tokenwire_router.text.reply.spec import ReplySpec
 
+_MOST_ATTEMPTS = 4
+_MOST_TRIALS = 1024
 _MAX_CACHED_CHARS = 32 << 20
 _ENTRY_CHARS = 1024  # what an entry counts for besides its grammar
 _LEAST_WORK_BYTES = 64 << 10  # even a small schema may be slow, so none is written on the loop
@@ -42,6 +46,7 @@ class GrammarRequest:
         self._version = version
         self._spec = spec
         self._schema = None if conversation.forces_call else conversation.schema
+        self._is_strict = conversation.is_schema_strict
         # An agent is not to lose failover by it, and these options would fight it over the end.
         self._may_be_free = (
             pb.FEATURE_RESUMED_GRAMMAR in version.model.features
@@ -49,7 +54,7 @@ class GrammarRequest:
             and can_be_free(spec)
         )
         tools = [(tool.name, tool.parameters, tool.is_strict) for tool in spec.tools]
-        schemas = msgspec.json.encode([tools, self._schema])
+        schemas = msgspec.json.encode([tools, self._schema, self._is_strict])
         self._num_bytes = max(len(schemas), _LEAST_WORK_BYTES)
         self._key = (
             *(version.vocabulary_key, spec.dialect, spec.turn_marks, spec.reasoning),
@@ -82,19 +87,37 @@ class GrammarRequest:
                 raise cannot_enforce("the strict tools take too long to check", "tools")
 
     async def _compile(self) -> Grammar:
-        grammar = await offload(self._num_bytes, self._write)
+        """Writes the grammar, again and again without the keywords that llguidance fails on."""
         field = "tools" if self._schema is None else "response_format"
-        await check_grammar(pb.Grammar(lark=grammar.lark), field)
-        return grammar
+        failed = frozenset[str]()
+        for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+            coverage = Coverage(failed)
+            lark = await offload(self._num_bytes, partial(self._write, coverage))
+            try:
+                await check_grammar(pb.Grammar(lark=lark), field)
+                break
+            except CompileError:
+                trials = islice(coverage.trials, _MOST_TRIALS if attempts_left else 0)
+                failed |= {trial for trial in trials if not await _compiles(trial)}
+                if failed == coverage.failed_trials:
+                    raise
+        return Grammar(lark, coverage.is_exact)
 
-    def _write(self) -> Grammar:
+    def _write(self, coverage: Coverage) -> str:
         spec, model = self._spec, self._version.model
         added = self._version.tokenizer.added_token_ids
         if spec.is_constrained:
-            return Grammar(write_grammar(spec, self._schema, added), True)
-        rules = Rules(spec.mark_ids(added))
+            return write_grammar(spec, self._schema, added, coverage, is_strict=self._is_strict)
         known = {text: id_ for text, id_ in added.items() if id_ < model.vocab_size}
-        return Grammar(write_free_grammar(rules, spec, known, model.end_token_ids), True)
+        return write_free_grammar(spec, known, model.end_token_ids, coverage)
+
+
+async def _compiles(lark: str) -> bool:
+    try:
+        await check_grammar(pb.Grammar(lark=lark))
+    except CompileError:
+        return False
+    return True
 
 
 class _Cache:

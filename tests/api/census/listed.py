@@ -82,7 +82,6 @@ HARMLESS = {
         _STREAM_PADDING: "include_obfuscation",
         _LENGTH_HINT: "verbosity",
         "It only makes a reply faster": "prediction[content]*",
-        "A format is always enforced": "json_schema.strict",
     },
     "completions": {_ACCOUNTS: "user", _STREAM_PADDING: "include_obfuscation"},
     "responses": {
@@ -117,7 +116,6 @@ HARMLESS = {
         "A later request that counts on a stored response is refused": "store",
         "It lets the model go on without a result, and the model may as well wait": "async",
         "The grammar itself is shown to the model": "format[grammar].syntax",
-        "A format is always enforced": "format[json_schema].strict",
     },
     "realtime": {
         _ACCOUNTS: "tracing tracing.*",

@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from llguidance import LLMatcher, LLTokenizer
 
@@ -12,6 +12,8 @@ from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import first_line
 
+_MAX_CACHED = 32  # an agent sends the same grammar in each turn
+
 
 class GrammarCompiler:
     """Compiles grammars into matchers on a thread, since a large one takes up to a second."""
@@ -20,6 +22,7 @@ class GrammarCompiler:
         self._tokenizer_json = checkpoint.tokenizer_files["tokenizer.json"]
         self._model = model
         self._thread = ThreadPoolExecutor(1, "grammar")
+        self._fresh_matcher = lru_cache(_MAX_CACHED)(self._new_matcher)
 
     async def compile(self, request: pb.GenerateRequest) -> LLMatcher:
         """Gives a matcher for the request's grammar, which has consumed its resumed tokens."""
@@ -32,11 +35,15 @@ class GrammarCompiler:
             raise RequestError(message, "grammar") from error
 
     def _compile(self, lark: str, resumed_ids: list[int]) -> LLMatcher:
+        matcher = self._fresh_matcher(lark).deep_copy()
+        if not matcher.consume_tokens(resumed_ids):
+            raise RequestError("resumed_ids are not a start of what the grammar allows.")
+        return matcher
+
+    def _new_matcher(self, lark: str) -> LLMatcher:
         matcher = LLMatcher(self._tokenizer, lark, log_level=0)
         if matcher.is_error():
             raise cannot_enforce(first_line(matcher.get_error()))
-        if not matcher.consume_tokens(resumed_ids):
-            raise RequestError("resumed_ids are not a start of what the grammar allows.")
         return matcher
 
     @cached_property

@@ -180,6 +180,7 @@ class MessagesRequest(msgspec.Struct, kw_only=True):
             tools=[tool.to_tool(is_eager) for tool in offered if not tool.is_hosted],
             tool_choice=choice,
             schema=wanted.schema if wanted else None,
+            is_schema_strict=True,
             thinking=Thinking(thinking.is_on, effort, thinking.budget_tokens),
             template_variables=self.chat_template_kwargs,
         )

@@ -93,6 +93,7 @@ class ChatRequest(ConversationFields, kw_only=True):
             schema=None if choice.mode == "required" else self.response_format.schema(),
             schema_name=named.name,
             schema_description=named.description,
+            is_schema_strict=bool(named.strict),
             thinking=self.thinking(self.reasoning_effort),
             template_variables=self.chat_template_kwargs,
             add_generation_prompt=not self.continue_final_message

@@ -160,6 +160,7 @@ class NamedSchema(msgspec.Struct):
     schema: Json | None = None
     name: str = ""
     description: str = ""
+    strict: bool | None = None
 
 
 class ResponseFormat(msgspec.Struct):

@@ -19,6 +19,7 @@ class TextFormat(msgspec.Struct, omit_defaults=True):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
     schema: Json | None = None
+    strict: bool | None = None
     description: str | None = None
 
 

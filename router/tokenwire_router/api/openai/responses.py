@@ -132,6 +132,7 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             schema=None if choice.mode == "required" else response_format.schema(),
             schema_name=wanted.name or "",
             schema_description=wanted.description or "",
+            is_schema_strict=bool(wanted.strict),
             thinking=self.thinking(self.reasoning.effort),
             template_variables=self.chat_template_kwargs,
         )

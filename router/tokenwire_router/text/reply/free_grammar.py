@@ -7,6 +7,7 @@ its turn, until it writes the mark that opens a call.
 from collections.abc import Collection, Mapping
 
 from tokenwire_router.conversation import Tool
+from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
 from tokenwire_router.text.reply.dialects.lark import ANY_TEXT, Rules, without
 from tokenwire_router.text.reply.dialects.syntax import Syntax
 from tokenwire_router.text.reply.grammar import write_arguments, write_call
@@ -20,9 +21,13 @@ def can_be_free(spec: ReplySpec) -> bool:
 
 
 def write_free_grammar(
-    rules: Rules, spec: ReplySpec, added_token_ids: Mapping[str, int], end_ids: Collection[int]
+    spec: ReplySpec,
+    added_token_ids: Mapping[str, int],
+    end_ids: Collection[int],
+    coverage: Coverage | None = None,
 ) -> str:
     """A grammar of free text and calls."""
+    rules = Rules(spec.mark_ids(added_token_ids), coverage)
     syntaxes = list(filter(_has_opener, spec.syntaxes))
     marks = spec.turn_marks
     thinks = marks if spec.reasoning != "off" else None

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from tokenwire_common.grammars import cannot_enforce
 from tokenwire_protos.validation import RequestError
 from tokenwire_router.conversation import Tool
 from tokenwire_router.text.reply.dialects.argument_rules import ElementRules, LiteralRules, TagRules
+from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
 from tokenwire_router.text.reply.dialects.lark import Rules, quote
 from tokenwire_router.text.reply.dialects.notations import Elements, Literals, Tags
 from tokenwire_router.text.reply.dialects.schema_rules import SchemaRules
 from tokenwire_router.text.reply.dialects.syntax import Syntax, TurnMarks
 from tokenwire_router.text.reply.spec import ReplySpec
+from tokenwire_router.typedefs import Json
 
 _GAP = r'("\n" ("\n" "\n"?)?)?'
 _VARYING = {
@@ -26,15 +27,25 @@ _PLACEHOLDER = re.compile(f"(NAME|ARGUMENTS|{'|'.join(_VARYING)})")
 
 
 def write_grammar(
-    spec: ReplySpec, schema: dict[str, Any] | None, added_token_ids: Mapping[str, int]
+    spec: ReplySpec,
+    schema: Json | None,
+    added_token_ids: Mapping[str, int],
+    coverage: Coverage | None = None,
+    *,
+    is_strict: bool = True,
 ) -> str:
     """A grammar for a reply that may reason freely, and then fits `schema` or calls a tool."""
-    rules = Rules(spec.mark_ids(added_token_ids))
+    rules = Rules(spec.mark_ids(added_token_ids), coverage)
     marks = spec.turn_marks
     answers = []
     if schema is not None:
-        answers.append(_in_layout(rules, marks, answer=rules.json(schema, is_strict=True)))
-    calls = [_in_layout(rules, marks, calls=_calls(rules, spec, s)) for s in spec.syntaxes[:1]]
+        with _refusing_depth():
+            document = SchemaRules(rules, schema, is_strict).whole_as_json()
+        answers.append(_in_layout(rules, marks, answer=document))
+    calls = [
+        _in_layout(rules, marks, calls=_calls(rules, spec, syntax, is_forced=schema is None))
+        for syntax in spec.syntaxes[:1]
+    ]
     starts = []
     if spec.reasoning in ("off", "possible"):
         starts += [*answers, *(f"{_GAP} {call}" for call in calls)]
@@ -74,11 +85,12 @@ def _reasoning(rules: Rules, spec: ReplySpec, marks: TurnMarks) -> str:
     return rules.either([whole, rules.literal(marks.closer)]) if marks.may_skip_opener else whole
 
 
-def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax) -> str:
-    call = rules.either(
-        write_call(rules, syntax, tool, write_arguments(rules, syntax, tool, tool.is_strict))
-        for tool in spec.tools
-    )
+def _calls(rules: Rules, spec: ReplySpec, syntax: Syntax, *, is_forced: bool) -> str:
+    def arguments(tool: Tool) -> str:
+        """A call that the validator refuses becomes content, which a forced call must not."""
+        return write_arguments(rules, syntax, tool, is_strict=is_forced and tool.is_strict)
+
+    call = rules.either(write_call(rules, syntax, tool, arguments(tool)) for tool in spec.tools)
     opener, closer = rules.literal(syntax.opener), rules.literal(syntax.closer)
     if syntax.wraps_each:
         call, opener, closer = rules.rule(f"{opener} {call} {closer}"), "", ""
@@ -103,22 +115,32 @@ def write_call(rules: Rules, syntax: Syntax, tool: Tool, arguments: str) -> str:
 
 
 def write_arguments(rules: Rules, syntax: Syntax, tool: Tool, is_strict: bool) -> str:
-    schema = {"type": "object"} | tool.parameters
+    """The rule for a tool's arguments. `is_strict` refuses what it would otherwise leave out."""
     notation = syntax.notation
-    if not isinstance(notation, Tags | Literals):
-        return rules.json(schema, is_strict)
-    schemas = SchemaRules(rules, schema, is_strict)
-    writer = (
-        ElementRules(schemas, notation)
-        if isinstance(notation, Elements)
-        else TagRules(schemas, syntax, notation)
-        if isinstance(notation, Tags)
-        else LiteralRules(schemas, notation)
-    )
+    with naming_tool(tool), _refusing_depth():
+        schemas = SchemaRules(rules, tool.parameters | {"type": "object"}, is_strict)
+        if not isinstance(notation, Tags | Literals):
+            return schemas.whole_as_json()
+        writer = (
+            ElementRules(schemas, notation)
+            if isinstance(notation, Elements)
+            else TagRules(schemas, syntax, notation)
+            if isinstance(notation, Tags)
+            else LiteralRules(schemas, notation)
+        )
+        return rules.either(map(writer.arguments, map(_as_object, schemas.variants(schemas.root))))
+
+
+def _as_object(variant: Json) -> Json:
+    if "const" not in variant:
+        return variant
+    properties = {key: {"const": value} for key, value in variant["const"].items()}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+@contextmanager
+def _refusing_depth() -> Iterator[None]:
     try:
-        objects = [part for part in schemas.variants(schema) if part.get("type") == "object"]
-        return rules.either(map(writer.arguments, objects))
+        yield
     except RecursionError as error:
-        raise cannot_enforce("it is too deeply nested") from error
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise cannot_enforce("a keyword has a value of the wrong kind") from error
+        raise cannot_enforce("it is too deeply nested, or refers to nothing but itself") from error

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokenwire_router.conversation import Tool
+from tokenwire_router.text.reply.dialects.json_schema.validator import StrictParameters
 from tokenwire_router.text.reply.dialects.reader import ReasoningState
 from tokenwire_router.text.reply.dialects.response_template import ResponseTemplate
 from tokenwire_router.text.reply.dialects.schemas import Parameters
 from tokenwire_router.text.reply.dialects.syntax import Dialect, Syntax, TurnMarks
-from tokenwire_router.text.reply.dialects.validator import StrictParameters
 
 
 @dataclass(frozen=True)

@@ -32,14 +32,13 @@ def _json_type(variant: Json) -> str:
 
 def _list_items(schemas: SchemaRules, schema: Json, item: Callable[[Any], str], comma: str) -> str:
     """The expression for a list's items. `item` gives the rule for one that has a given schema."""
-    schemas.check_keywords(schema)
     first = [item(each) for each in schema.get("prefixItems", ())]
     least = max(0, int(schema.get("minItems", 0)) - len(first))
     most = None if "maxItems" not in schema else int(schema["maxItems"]) - len(first)
     start = f" {comma} ".join(first)
     if schema.get("items") is False or (most is not None and most <= 0):
         return start
-    one = item(schema.get("items", True))
+    one = item(schema.get("items", {}))
     more = schemas.rules.rule(f"{comma} {one}")
     if first:
         return f"{start} {more}{{{least},{most or ''}}}"
@@ -204,7 +203,7 @@ class LiteralRules(_NestedRules):
         if mark := self._notation.raw_quote:
             text = rules.text_until(mark, [mark], self._schemas.string_shapes(schema))
             return f"{rules.literal(mark)} {text}"
-        if "pattern" in schema or "format" in schema:  # which would be thrown off by escapes
+        if "pattern" in schema:  # which would be thrown off by escapes
             inside = " & ".join([f"/{_UNESCAPED}*/", *self._schemas.string_shapes(schema)])
         else:
             inside = rf"""/({_UNESCAPED}|\\['"\\nrt]){self._schemas.repeats(schema, "Length")}/"""

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
-from tokenwire_common.grammars import cannot_enforce, json_rule
+from tokenwire_common.grammars import cannot_enforce
 from tokenwire_protos.validation import MAX_GRAMMAR_BYTES
+from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
 
 ANY_TEXT = "/(?s:.*)/"
 
@@ -16,9 +16,10 @@ ANY_TEXT = "/(?s:.*)/"
 class Rules:
     """Gathers a grammar. Each method adds the rules it needs, and returns an expression."""
 
-    def __init__(self, mark_ids: Mapping[str, int]) -> None:
+    def __init__(self, mark_ids: Mapping[str, int], coverage: Coverage | None = None) -> None:
         """`mark_ids` are the marks that the model has a token for, and is to write with it."""
         self.lines: list[str] = []
+        self.coverage = coverage or Coverage()
         self._mark_ids = mark_ids
         marks = "|".join(map(re.escape, sorted(mark_ids, key=len, reverse=True)))
         self._marks = re.compile(f"({marks or '(?!)'})")
@@ -36,21 +37,21 @@ class Rules:
 
     def rule(self, expression: str, stem: str = "r") -> str:
         """Names an expression, once. A stem in capitals makes it a single lexeme."""
-        self._work += len(expression) + 8
-        if self._work > 8 * MAX_GRAMMAR_BYTES:  # references can make a small schema explode
-            raise cannot_enforce("it is too large")
+        self.spend(len(expression) + 8)
         if expression not in self._names:
             self._names[expression] = self.define(self.new_name(stem), expression)
         return self._names[expression]
+
+    def spend(self, work: int) -> None:
+        """Counts work, in characters written, since references can make a small schema explode."""
+        self._work += work
+        if self._work > 8 * MAX_GRAMMAR_BYTES:
+            raise cannot_enforce("it is too large")
 
     def either(self, expressions: Iterable[str]) -> str:
         if not (choices := list(dict.fromkeys(expressions))):
             raise cannot_enforce("no value fits it")
         return self.rule(" | ".join(choice or '""' for choice in choices))
-
-    def json(self, schema: dict[str, Any], is_strict: bool) -> str:
-        # Lenient compiling skips the keywords that cannot be enforced, where strict refuses them.
-        return self.rule(json_rule(schema, lenient=not is_strict))
 
     def literal(self, text: str) -> str:
         """Exactly `text`, in single characters: the lexer never gives back part of a lexeme."""
@@ -63,7 +64,9 @@ class Rules:
     def text_until(self, closer: str, excluded: Iterable[str], shapes: Iterable[str] = ()) -> str:
         """Free text that fits each of `shapes` and holds nothing `excluded`, and then `closer`."""
         # Made of ordinary tokens, a mark would end the text for the reader alone.
-        return self.text_then(without(" & ".join(shapes) or ANY_TEXT, excluded), closer)
+        shaped = " & ".join(shapes)
+        text = f"{shaped} & {_avoiding(excluded)}" if shaped else without(ANY_TEXT, excluded)
+        return self.text_then(text, closer)
 
     def text_then(self, text: str, mark: str) -> str:
         """What fits the lexeme `text`, and then `mark`, whose plain start joins that lexeme."""
@@ -91,13 +94,35 @@ class Rules:
 
 def without(text: str, marks: Iterable[str]) -> str:
     """The lexeme `text`, where it holds none of `marks`."""
-    forbidden = "|".join(re.sub(r"([^\w<>\x80-\U0010ffff])", _hex, mark) for mark in marks)
+    forbidden = "|".join(map(_escape, marks))
     return f"{text} & ~/(?s:.*)({forbidden})(?s:.*)/" if forbidden else text
+
+
+def _avoiding(marks: Iterable[str]) -> str:
+    """Text without `marks`, with no negation, which llguidance fails on beside a length.
+
+    It is text in runs, each of which begins as a mark does and then departs from all of them.
+    """
+    marks = list(filter(None, marks))
+    firsts = _escape("".join(sorted({mark[0] for mark in marks})))
+    # A mark is cut where another could begin, which forbids a little more.
+    stems = [mark[0] + re.split(f"[{firsts}]", mark[1:])[0] for mark in marks]
+
+    def departing(rests: list[str]) -> list[str]:
+        """The ways to go on with a character of one of `rests`, and yet finish none."""
+        ways = []
+        for char in sorted({rest[0] for rest in rests} - set(rests)):
+            tails = [rest[1:] for rest in rests if rest[0] == char]
+            other = f"[^{firsts}{_escape(''.join(tail[0] for tail in tails))}][^{firsts}]*"
+            ways.append(f"{_escape(char)}({'|'.join([other, *departing(tails)])})?")
+        return ways
+
+    return f"/[^{firsts}]*({'|'.join(departing(stems))})*/"
 
 
 def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _hex(char: re.Match[str]) -> str:
-    return f"\\x{ord(char[0]):02x}"
+def _escape(text: str) -> str:
+    return re.sub(r"[^\w<>\x80-\U0010ffff]", lambda char: f"\\x{ord(char[0]):02x}", text)

@@ -130,5 +130,11 @@ def resolve(root: Any, reference: Any) -> Any:
     return root
 
 
+def type_of(value: Any) -> str:
+    """The narrowest JSON Schema type of a value."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return "integer" if is_whole else _TYPE_OF_VALUE[type(value)]
+
+
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]

@@ -14,9 +14,9 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from tokenwire_common.grammars import cannot_enforce
-from tokenwire_router.text.reply.dialects.patterns import FORMATS, for_validator
+from tokenwire_router.text.reply.dialects.json_schema.patterns import FORMATS, for_validator
+from tokenwire_router.text.reply.dialects.json_schema.standard import PLACE, refuse, standardise
 from tokenwire_router.text.reply.dialects.schemas import Parameters
-from tokenwire_router.text.reply.dialects.standard_schema import PLACE, refuse, standardise
 from tokenwire_router.typedefs import Json
 
 _LIMIT_S = 0.25
