@@ -18,7 +18,6 @@ from tests.support.clients import (
     worker_stub,
 )
 from tests.support.realtime import deltas, message, talking
-from tests.support.text import chain_of_references
 from tokenwire_protos.v1 import worker_pb2 as pb
 
 SCHEMA = WEATHER["parameters"]
@@ -130,13 +129,11 @@ def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(rea
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        (chain_of_references(10_000), "too deeply nested"),
         ({"type": "objec"}, "objec"),
         ({"type": "string", "pattern": "("}, "the pattern at #"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "no value fits"),
         ({"$ref": "#/$defs/missing"}, "missing"),
-        ({"const": "x" * (512 << 10)}, "512 KiB"),
     ],
 )
 def test_a_bad_schema_is_a_400_before_headers(real, schema, words):

@@ -186,12 +186,14 @@ class TestReasoningThatIsNeverClosed:
         asking = {"continue_final_message": True}
         assert await model_of().write("Hm.", messages=turns, asking=asking) == Got("Hm.")
 
-    async def test_not_at_a_clients_stop_token_or_under_a_grammar(self):
+    async def test_not_at_a_clients_stop_token_or_where_the_answer_is_json(self):
         model = model_of(opens_thought=True)
         token_ids = model.encode("Hm.!")
         assert await play(await model.plan(stop_token_ids=token_ids[-1:]), token_ids) == Got("Hm.")
         plan = await model.plan()
-        plan.worker_requests[0].grammar.lark = "start: /.*/"
+        plan.worker_requests[0].grammar.lark = "start: /.*/"  # as for strict tools under auto
+        assert await play(plan, [*token_ids, model.end_id]) == Got("Hm.!", "Hm.!")
+        plan.spec = replace(plan.spec, is_constrained=True)
         assert await play(plan, [*token_ids, model.end_id]) == Got("Hm.!")
 
 

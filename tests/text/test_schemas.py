@@ -15,6 +15,7 @@ import pytest
 
 from tests.support.families import WRITINGS, own_family
 from tests.support.grammars import end_ids, find_grammar, new_matcher, read_tokens, sample, walks
+from tests.support.text import chain_of_references
 from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
@@ -187,6 +188,16 @@ async def test_a_schema_that_is_not_valid_is_refused_by_its_place(schema, notati
         RequestError, match=f"{next(iter(schema))} at #/properties/v is of the wrong"
     ):
         await Served.of(notation, holding(schema), is_strict=False)
+
+
+@pytest.mark.parametrize(
+    ("schema", "words"),
+    [(chain_of_references(10_000), "too deeply nested"), ({"const": "x" * (512 << 10)}, "512 KiB")],
+    ids=["deep", "large"],
+)
+async def test_a_schema_beyond_the_limits_is_refused(schema, words):
+    with pytest.raises(RequestError, match=words):
+        await Served.of(FORMAT, schema, is_strict=False)
 
 
 async def test_a_panic_of_the_compiler_is_a_refusal():

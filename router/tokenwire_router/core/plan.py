@@ -58,11 +58,11 @@ class Plan:
         return TokenReader(detokenizer, self.spec, tables, stops, self.request.min_tokens)
 
     def owes_answer(self, last_token_id: int) -> bool:
-        """Whether the model itself ended a turn that no grammar held and no client had begun."""
+        """Whether the model itself ended a turn of free text, which no client had begun."""
         prompt = self.request.prompt
         return (
             isinstance(prompt, Conversation)
-            and not (prompt.continue_final_message or self.worker_requests[0].grammar.lark)
+            and not (prompt.continue_final_message or self.spec.is_constrained)
             and last_token_id in self.version.model.end_token_ids
         )
 
