@@ -65,6 +65,11 @@ LAYOUTS = {
         "<|bot|>",
         ["<mull>T</mull>A", "A"],
     ),
+    "words, cut from history": (
+        "<|bot|>{{ a.split('[REPLY]')[-1] }}<|im_end|>",
+        "<|bot|>My steps:\n",
+        ["T\n[REPLY]\nA"],
+    ),
     "continued": (
         "<|bot|>{{ '<mull>' * loop.last }}{{ a }}<|im_end|>{# </mull> #}",
         "<|bot|><mull>",

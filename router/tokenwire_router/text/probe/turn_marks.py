@@ -25,6 +25,7 @@ _ANSWERING = answer('A "B"')  # the quotes show whether a template escapes the c
 _FIELD = re.compile(r"""[.'"](\w*(?:think|thought|reason|analysis|plan)\w*)""")
 _PRINTED_PART = re.compile(r"""['"]thinking['"]:""")
 _TAG = r"<[^<>\n\x01\x02]{1,40}>|\[[^\[\]\n\x01\x02]{1,40}\]"
+_LITERAL_MARK = re.compile(r"""(?<=['"])[^\w\s'"\\][^'"\n]{2,40}(?=['"])""")
 _TO_CLOSER = ((r"^([<\[]\|?)", r"\1/"), ("START|BEGIN", "END"), ("start|begin", "end"))
 
 
@@ -114,20 +115,22 @@ class TurnProbe:
         return TurnMarks(opener, closer) if opener and closer else None
 
     def _guess_pairs(self) -> Iterator[TurnMarks]:
-        """Pairs of tags of which a prompt writes the first, or that are cut from earlier turns."""
-        probe = self._probe
+        """Pairs of marks of which a prompt writes the first, or that are cut from earlier turns."""
+        probe, prompt = self._probe, self._prompts[0]
         prompts = [self._render([], setting).rstrip() for setting in probe.switches.settings()]
-        spelt = re.findall(r"([<\[]\|?)/([^<>\[\]\s]{1,40}[>\]])", probe.source)
-        last = (mark for prompt in prompts for mark in self._mark.findall(prompt)[-2:])
-        openers = dict.fromkeys([*last, *map("".join, spelt)])
-        for opener, (old, new) in product(openers, _TO_CLOSER):
+        last = dict.fromkeys(mark for each in prompts for mark in self._mark.findall(each)[-2:])
+        for opener, (old, new) in product(last, _TO_CLOSER):
             closer = re.sub(old, new, opener)
-            if closer != opener and (closer in probe.source or closer in probe.added_tokens):
-                said = answer("A") | {"content": f"{opener}probe-T{closer}probe-A"}
-                turn = self._render([said, user("R")], {})
-                is_opened = any(p.removesuffix(closer).rstrip().endswith(opener) for p in prompts)
-                if is_opened or ("probe-A" in turn and THOUGHT not in turn):
-                    yield TurnMarks(opener, closer)
+            is_known = closer != opener and (closer in probe.source or closer in probe.added_tokens)
+            if is_known and any(p.removesuffix(closer).rstrip().endswith(opener) for p in prompts):
+                yield TurnMarks(opener, closer)
+        departure = self._after(prompt, self._common(prompt, self._answers[0])).strip()
+        for closer in dict.fromkeys(_LITERAL_MARK.findall(probe.source)):
+            said = answer("A") | {"content": f"probe-T{closer}probe-A"}
+            turn = self._render([said, user("R")], {})
+            opener = closer.replace("/", "", 1) if "/" in closer else departure
+            if opener and "probe-A" in turn and THOUGHT not in turn:
+                yield TurnMarks(opener, closer)
 
     def _with_layout(self, marks: TurnMarks) -> TurnMarks:
         """Adds to the marks of the reasoning all else that stands around the answer."""
@@ -234,7 +237,7 @@ class TurnProbe:
         tools = TOOLS if any("tool_calls" in turn for turn in turns) else ()
         variables = {"add_generation_prompt": not turns} | setting
         text = self._probe.render([user("Q"), *turns], tools, variables) or ""
-        text = text.rpartition("probe-Q")[2]
+        text = text.rpartition("probe-Q")[2].removeprefix(self._end_token)
         return text.replace("probe-T", THOUGHT).replace(_ANSWERING["content"], ANSWER)
 
     def _common(self, *texts: str) -> list[str]:
