@@ -67,7 +67,7 @@ test-lowest: .venv-lowest/installed
 
 test-vllm: install .venv-vllm/installed
 	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest -m vllm tests/engines/vllm
-	$(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_engine.py $(ARGS)
+	$(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_*.py $(ARGS)
 
 # GPU_PYTHON is a Python that has the dependencies already. Without it, this uses .venv.
 check-gpu: $(if $(GPU_PYTHON),,install)

@@ -21,10 +21,11 @@ TOKENS = encode(TEXT)
 COMPLETION = {"model": "replay", "prompt": "Hello", "max_tokens": 1000}
 
 
-def model_with_another_template(cluster, comment="upgraded"):
-    """The text model, with one more comment in its chat template."""
+def model_with_another_template(cluster, comment="upgraded", original=None):
+    """A model, by default the text model, with one more comment in its chat template."""
     folder = cluster.folder / comment
-    shutil.copytree(text_model_folder(), folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    original = original or text_model_folder()
+    shutil.copytree(original, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     config = json.loads((folder / "tokenizer_config.json").read_text())
     config["chat_template"] += f"{{# {comment} #}}"
     (folder / "tokenizer_config.json").write_text(json.dumps(config))

@@ -82,5 +82,6 @@ def audio_of(events):
 
 
 def codec_process(router):
-    [child] = psutil.Process(router.process.pid).children()
+    children = psutil.Process(router.process.pid).children()
+    [child] = [each for each in children if "grammar_compiler" not in " ".join(each.cmdline())]
     return child

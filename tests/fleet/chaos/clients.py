@@ -7,13 +7,12 @@ import asyncio
 import itertools
 import time
 
-from tests.fleet.chaos.faults import CALLS, DOCUMENTS, REPLIES, TEXTS
+from tests.fleet.chaos.faults import CALLS, DOCUMENTS, MODEL, REPLIES, TEXTS
 from tests.fleet.chaos.live_clients import grpc_speech, realtime_speech, realtime_text
 from tests.fleet.chaos.visit import EXACT, LEFT
 from tests.support.audio import assert_same_waveform, from_pcm
 from tests.support.clients import CHAT, chat_body, choices_of, deltas_of, parse_event
 from tests.support.speech import SPEECH, audio_of, speech_body, waveform
-from tests.support.text import encode
 
 
 async def chat(visit):
@@ -51,7 +50,7 @@ async def _chat(visit, reply, expected, read_pieces, **fields):
         return LEFT
     events = [event for event, *_ in timed_events]
     assert "".join(read_pieces(events)) == expected and events[-1] == "[DONE]", events[-1]
-    assert events[-2]["usage"]["completion_tokens"] == len(encode(reply))
+    assert events[-2]["usage"]["completion_tokens"] == len(MODEL.encode(reply))
     if visit.habit == "reads":
         visit.outcome.pauses_after_kills += _pauses_after_kills(timed_events)
     return EXACT

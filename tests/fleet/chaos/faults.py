@@ -10,16 +10,18 @@ from functools import partial
 
 from tests.fleet.proxy import Proxy
 from tests.fleet.streams import model_with_another_template
+from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import worker_states
 from tests.support.processes import free_port, wait_until
 from tests.support.speech import add_reference_voice, codec_process, replay_speech_worker, utterance
-from tests.support.text import encode
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S
 
+MODEL = CHAT_MODELS["hermes"]
 TEXTS = ["".join(f"{seed}.{n} 안녕 🎉 " for n in range(4 + seed)) for seed in range(8)]
 DOCUMENTS = [json.dumps({"text": text}, ensure_ascii=False) for text in TEXTS]
-# The router reads a forced call of this model, which has no dialect, as bare JSON.
-CALLS = [f'{{"name": "note", "parameters": {document}}}' for document in DOCUMENTS]
+CALLS = [
+    MODEL.call.replace("NAME", "note").replace("ARGUMENTS", each).strip() for each in DOCUMENTS
+]
 REPLIES = [*TEXTS, *DOCUMENTS, *CALLS]  # by seed
 PATIENCE_S = 120
 
@@ -42,12 +44,18 @@ class Fleet:
         self.codec_killed_at = self.outage_until = -math.inf
         self._cluster, self._dice = cluster, dice
         self._upgrades = itertools.count()
+        self._folder = MODEL.write(cluster.folder / "model")
 
         drain = ("--drain-timeout", 0.3)
-        tokens = [encode(reply) for reply in REPLIES]
+        tokens = [MODEL.encode(reply) for reply in REPLIES]
         features = ["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]
         text = partial(
-            cluster.replay_worker, tokens, *drain, step_s=plan.text_step_s, features=features
+            cluster.replay_worker,
+            tokens,
+            *drain,
+            step_s=plan.text_step_s,
+            features=features,
+            model=self._folder,
         )
         speech = partial(replay_speech_worker, cluster, [utterance()], *drain, step_s=0.02)
         self._models = [
@@ -116,7 +124,8 @@ class Fleet:
         self.outage_until = time.monotonic()
 
     def upgrade_template(self):
-        model = model_with_another_template(self._cluster, f"upgrade-{next(self._upgrades)}")
+        comment = f"upgrade-{next(self._upgrades)}"
+        model = model_with_another_template(self._cluster, comment, self._folder)
         for slot in self._models[0]:
             slot.start = partial(slot.start, model=model)
             self._replace(self._signal([slot], signal.SIGTERM))
