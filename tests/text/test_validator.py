@@ -43,6 +43,8 @@ def test_a_call_that_breaks_a_strict_schema_is_content(name):
         ({"format": "ipv6"}, "::ffff:1.2.3.4", "1::2::3"),
         ({"format": "unheard of", "maxLength": 1}, "a", "ab"),
         ({"patternProperties": {"^a": {}}, "additionalProperties": False}, {"ab": 1}, {"b": 1}),
+        ({"patternProperties": {"^a": {}}, "unevaluatedProperties": False}, {"ab": 1}, {"b": 1}),
+        ({"patternProperties": {"a": {"const": 1}, "b": {}}}, {"ab": 1}, {"ab": 2}),
         ({"items": [{"type": "string"}], "additionalItems": False}, ["a"], ["a", "b"]),
         ({"minimum": 0, "exclusiveMinimum": True}, 1, 0),
         ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),

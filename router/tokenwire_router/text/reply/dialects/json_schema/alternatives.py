@@ -111,7 +111,8 @@ def _find_tags(a: Json, b: Json, look_up: Callable[[Any], Any]) -> list[str] | N
     """The names that an object of `a` must have to be none of `b`. None if no names will do."""
     if _are_apart(a, b, look_up):
         return []
-    if "enum" in a or "enum" in b or ("type" in a and a["type"] != ["object"]):
+    is_object = a["type"] == ["object"] if "type" in a else a.keys() & {"properties", "required"}
+    if "enum" in b or not is_object:
         return None
     if _are_apart(a | {"type": ["object"]}, b, look_up):
         return []

@@ -25,6 +25,7 @@ from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
 from tokenwire_router.text.reply.dialects.json_schema.standard import (
     DEFINITIONS,
     PLACE,
+    is_any,
     standardise,
 )
 from tokenwire_router.text.reply.dialects.json_schema.validator import StrictParameters
@@ -59,7 +60,7 @@ class Normaliser:
 
     def _value(self, given: Iterable[Any]) -> Any:
         """The normal schema for a value that fits all of `given`. One that recurs gets a name."""
-        if not (parts := [part for part in given if not _is_any(part)]):
+        if not (parts := [part for part in given if not is_any(part)]):
             return {}
         is_shared = False
         if len(parts) == 1 and parts[0] and parts[0].keys() == {"$ref", PLACE}:
@@ -95,8 +96,7 @@ class Normaliser:
         self._spend(16 * len(row))
         types = set(ALL_TYPES)
         for part in row:
-            named = set(part.get("type", ALL_TYPES))
-            types &= named | ({"integer"} if "number" in named else set())
+            types &= scalars.types_of(part)
         lists = [part["enum"] for part in row if "enum" in part]
         if lists := lists + [[part["const"]] for part in row if "const" in part]:
             shared = set.intersection(*(set(map(value_key, values)) for values in lists))
@@ -106,8 +106,8 @@ class Normaliser:
             return {"enum": values} if (values := self._fitting(values, rest)) else None
 
         for part in row:
-            types = self._without_negated(types, part)
-            if "if" in part and not all(_is_any(part.get(k, True)) for k in ("then", "else")):
+            types = scalars.without_negated(types, part, self._skip)
+            if "if" in part and not all(is_any(part.get(k, True)) for k in ("then", "else")):
                 self._skip("if", part)
         if "number" in types:
             types.discard("integer")
@@ -125,18 +125,6 @@ class Normaliser:
             merged |= keywords or {}
         is_untyped = len(types) == len(ALL_TYPES) - 1 and not any("type" in part for part in row)
         return merged if is_untyped else {"type": sorted(types)} | merged if types else None
-
-    def _without_negated(self, types: set[str], part: Json) -> set[str]:
-        if (negated := part.get("not", False)) is False:
-            return types
-        named = ALL_TYPES if _is_any(negated) else set(negated.get("type", ALL_TYPES))
-        named = named | ({"integer"} if "number" in named else set())
-        is_plain = negated is True or negated.keys() <= {"type", PLACE}
-        if is_plain and not ("number" in types - named and "integer" in named):
-            return types - named
-        if types & named:
-            self._skip("not", part)
-        return types
 
     def _array(self, row: Row, outer: Any) -> Json | None:
         least, most = scalars.counts(row, "Items")
@@ -169,7 +157,7 @@ class Normaliser:
         listed = dict.fromkeys(name for part in row for name in part.get("properties", ()))
         rest = [part["additionalProperties"] for part in row if "additionalProperties" in part]
         leftover = self._unevaluated(row, outer, "unevaluatedProperties", is_moot=bool(rest))
-        namers = [part for part in row if not _is_any(part.get("propertyNames", True))]
+        namers = [part for part in row if not is_any(part.get("propertyNames", True))]
         name_parts = [part["propertyNames"] for part in namers]
         keys = self._look_up(self._value([*name_parts, _STRING])) if namers else _STRING
         has_few_keys = keys is False or "enum" in keys
@@ -223,7 +211,7 @@ class Normaliser:
                 by_pattern = dict(zip(map(str, patterns), values, strict=True))
                 return {"patternProperties": by_pattern, PLACE: owners[0][PLACE]}
         values = (value for part in owners for value in part["patternProperties"].values())
-        if others != {} or not all(map(_is_any, values)):
+        if others != {} or not all(map(is_any, values)):
             self._skip("patternProperties", owners[0])
         return {"additionalProperties": {}}
 
@@ -256,7 +244,7 @@ class Normaliser:
 
     def _unevaluated(self, row: Row, outer: Any, keyword: str, *, is_moot: bool) -> list[Any]:
         """The schema for what no part of `row` names. Only the outermost part sees all of them."""
-        owners = [part for part in row if not _is_any(part.get(keyword, True))]
+        owners = [part for part in row if not is_any(part.get(keyword, True))]
         for part in owners:
             if part is not outer:
                 self._skip(keyword, part)
@@ -264,17 +252,13 @@ class Normaliser:
 
     def _fitting(self, values: list[Any], parts: list[Any]) -> list[Any]:
         """Those of `values` that fit all of `parts`, which are standard."""
-        if all(map(_is_any, parts)):
+        if all(map(is_any, parts)):
             return values
         start = time.thread_time()
         validator = StrictParameters({"allOf": parts, "$defs": self._root["$defs"]})
         fitting = list(filter(validator.accepts, values))
         self._spend(int((time.thread_time() - start) * _WORK_PER_S))
         return fitting
-
-
-def _is_any(part: Any) -> bool:
-    return part is True or (part is not False and part.keys() <= {PLACE, "$defs"})
 
 
 def _given(keywords: Json) -> Json:

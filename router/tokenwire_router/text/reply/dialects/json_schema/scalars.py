@@ -1,4 +1,4 @@
-"""Merges what a row of a schema's parts says of strings, of numbers and of counts."""
+"""Merges what a row of a schema's parts says of types, of strings, of numbers and of counts."""
 
 import sys
 from collections.abc import Iterator
@@ -11,12 +11,33 @@ from tokenwire_router.text.reply.dialects.json_schema.patterns import (
     for_grammar,
     for_validator,
 )
-from tokenwire_router.text.reply.dialects.json_schema.standard import PLACE, refuse
+from tokenwire_router.text.reply.dialects.json_schema.standard import PLACE, is_any, refuse
+from tokenwire_router.text.reply.dialects.schemas import ALL_TYPES
 from tokenwire_router.typedefs import Json
 
 _LOWER, _UPPER = ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")
 _LARGEST_BOUND = 9 * 10**18  # llguidance fails on the bounds of a 64-bit integer itself
 _MATCH_LIMIT_S = 0.05
+
+
+def types_of(part: Json) -> set[str]:
+    """The types that `part` allows. An integer is a number too."""
+    named = set(part.get("type", ALL_TYPES))
+    return named | {"integer"} if "number" in named else named
+
+
+def without_negated(types: set[str], part: Json, skip: Skip) -> set[str]:
+    """What `not` leaves of `types`. It can be enforced where it names nothing but types."""
+    if (negated := part.get("not", False)) is False:
+        return types
+    if is_any(negated):
+        return set()
+    named = types_of(negated)
+    if negated.keys() == {"type", PLACE} and not ("number" in types - named and "integer" in named):
+        return types - named
+    if types & named:
+        skip("not", part)
+    return types
 
 
 def counts(row: Row, what: str) -> tuple[int, int | None]:

@@ -65,6 +65,11 @@ def standardise(schema: Json) -> Json:
     return _Rewriter(schema).rewrite()
 
 
+def is_any(part: Any) -> bool:
+    """Whether a part of a standard schema has no keyword, so that any value fits it."""
+    return part is True or (part is not False and part.keys() <= {PLACE, "$defs"})
+
+
 def refuse(keyword: str, place: str, cause: str) -> RequestError:
     """Makes the error that refuses one keyword of a schema."""
     return cannot_enforce(f"{keyword} at {place} {cause}")

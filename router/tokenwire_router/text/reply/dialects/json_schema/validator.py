@@ -5,6 +5,7 @@ those that `jsonschema` could spend minutes on are replaced.
 """
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
@@ -35,8 +36,7 @@ class StrictParameters(Parameters):
     def check_schema(self) -> None:
         """Raises a refusal if no value could be checked against the schema."""
         clock = _Clock(_LIMIT_S)
-        parts = list(_parts(self._schema))
-        for part in parts:
+        for part in _parts(self._schema):
             patterns = [*part.get("patternProperties", ()), part.get("pattern", "")]
             for pattern in filter(None, patterns):
                 try:
@@ -46,21 +46,35 @@ class StrictParameters(Parameters):
                     raise refuse("the pattern", part[PLACE], str(error)) from error
                 except TimeoutError as error:
                     raise cannot_enforce("its patterns take too long to compile") from error
-        # For this pair, jsonschema matches the patterns by itself, with no timeout.
-        closed = next((part for part in parts if "unevaluatedProperties" in part), None)
-        if closed and any("patternProperties" in part for part in parts):
-            cause = "cannot be checked in a schema with patternProperties"
-            raise refuse("unevaluatedProperties", closed[PLACE], cause)
 
     def accepts(self, arguments: Any) -> bool:
         """Whether the arguments are valid. They are not, if finding that out takes too long."""
         clock = _Clock(self._time_left_s)
         try:
+            self._spell_out_names(arguments, clock)
             return bool(_Validator(self._schema, format_checker=clock).is_valid(arguments))
         except (TimeoutError, RecursionError, ValueError):
             return False
         finally:
             self._time_left_s = clock.deadline - time.thread_time()
+
+    def _spell_out_names(self, arguments: Any, clock: "_Clock") -> None:
+        """Puts for each of `patternProperties` a pattern of just the names at hand that match it.
+
+        jsonschema matches these patterns in several keywords, with no timeout.
+        """
+        names = set(_names(arguments)) if self._by_pattern else set()
+        for part, given in self._by_pattern:
+            part["patternProperties"] = spelt = {}
+            for index, (pattern, schema) in enumerate(given.items()):
+                matching = [re.escape(name) for name in names if clock.matches(pattern, name)]
+                spelt[rf"(?#{index})^(?:{'|'.join(matching) if matching else '(?!)'})\Z"] = schema
+
+    @cached_property
+    def _by_pattern(self) -> list[tuple[Json, Json]]:
+        """Each part that has `patternProperties`, with those as they were given."""
+        parts = _parts(self._schema)
+        return [(part, given) for part in parts if (given := part.get("patternProperties"))]
 
     @cached_property
     def _schema(self) -> Json:
@@ -78,6 +92,17 @@ class _Clock:
             raise TimeoutError
         return time_left_s
 
+    def matches(self, pattern: str, text: str) -> bool:
+        return bool(for_validator(pattern).search(text, timeout=self.time_left_s()))
+
+
+def _names(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _names(item)
+
 
 def _parts(schema: Any) -> Iterator[Json]:
     if isinstance(schema, dict):
@@ -94,32 +119,14 @@ def _timed(keyword: Keyword, validator: Any, value: Any, instance: Any, schema: 
     return keyword(validator, value, instance, schema)
 
 
-def _matches(validator: Any, pattern: str, text: str) -> bool:
-    return bool(for_validator(pattern).search(text, timeout=validator.format_checker.time_left_s()))
-
-
 def _pattern(validator: Any, pattern: str, instance: Any, _: Json) -> Errors:
-    if isinstance(instance, str) and not _matches(validator, pattern, instance):
+    if isinstance(instance, str) and not validator.format_checker.matches(pattern, instance):
         yield ValidationError("pattern")
 
 
 def _format(validator: Any, name: str, instance: Any, schema: Json) -> Errors:
     if name in FORMATS:
         yield from _pattern(validator, f"(?i)^(?:{FORMATS[name]})$", instance, schema)
-
-
-def _pattern_properties(validator: Any, schemas: Json, instance: Any, _: Json) -> Errors:
-    for name, value in instance.items() if isinstance(instance, dict) else ():
-        for pattern, schema in schemas.items():
-            if _matches(validator, pattern, name):
-                yield from validator.descend(value, schema)
-
-
-def _additional_properties(validator: Any, others: Any, instance: Any, schema: Json) -> Errors:
-    listed, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
-    for name, value in instance.items() if isinstance(instance, dict) else ():
-        if name not in listed and not any(_matches(validator, p, name) for p in patterns):
-            yield from validator.descend(value, others)
 
 
 def _unique_items(_: Any, is_asked: bool, instance: Any, __: Json) -> Errors:
@@ -140,11 +147,9 @@ def _multiple_of(_: Any, step: float, instance: Any, __: Json) -> Errors:
 
 
 _KEYWORDS: dict[str, Any] = Draft202012Validator.VALIDATORS | {
-    "additionalProperties": _additional_properties,
     "format": _format,
     "multipleOf": _multiple_of,
     "pattern": _pattern,
-    "patternProperties": _pattern_properties,
     "uniqueItems": _unique_items,
 }
 _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
