@@ -8,9 +8,10 @@ from functools import cache
 import jsonschema
 import pytest
 
-from tests.support.families import WRITINGS, own_family
+from tests.support.families import WRITINGS, each_published, own_family, published_family
 from tests.support.grammars import end_ids, new_matcher, read_tokens, sample, walks
 from tests.text.replies import tool
+from tests.text.test_published_families import DIALECT_OF
 from tokenwire_router.text.reply.free_grammar import can_be_free, write_free_grammar
 
 AMOUNT = {
@@ -106,3 +107,17 @@ def test_whatever_is_allowed_holds_only_valid_calls(name):
 @pytest.mark.parametrize("name", WITHOUT_OPENER)
 def test_calls_with_no_opener_have_no_such_grammar(name):
     assert not can_be_free(own_family(name).reply_spec([PAY]))
+
+
+@pytest.mark.slow
+@each_published([n for n, dialect in DIALECT_OF.items() if dialect not in [None, *WITHOUT_OPENER]])
+def test_a_published_familys_own_reply_is_allowed_with_each_end_token(name):
+    family, writing = published_family(name), WRITINGS[DIALECT_OF[name]]
+    spec = family.reply_spec([PAY, NOTE])
+    matcher, encode = matcher_of(family, spec), family.tokenizer.encode
+    thought = "" if spec.reasoning == "off" else "Hm.".join(writing.thought)
+    if spec.starts_in_reasoning:
+        thought = thought.removeprefix(writing.thought[0])
+    for reply in ("Paid.".join(writing.answer), writing.write(GOOD)):
+        assert all(walks(matcher, [*encode(thought + reply), n]) for n in end_ids(family))
+    assert can_be_free(spec) and not walks(matcher, encode(thought + writing.write(BAD)))
