@@ -27,7 +27,7 @@ LONG = "x1y2" * 200
         ("See [this][1].\n\n[1]: https://a.example\n", ["See this."]),
         ("| a | b |\n|---|:-:|\n|Pro|✅|$10|\n\n---\n", ["a, b.", "Pro, $10."]),
         ("Keep snake_case, C#, 2 * 3 and 2*3.", ["Keep snake_case, C#, 2 * 3 and 2*3."]),
-        ("A note[1] on x[i].[2] Next", ["A note on x i.", "Next"]),
+        ("A note,[1] on[^a] it.[2][3] Next", ["A note, on it.", "Next"]),
         ("\ufeffHi\x00 there", ["Hi there"]),
         ("*** ... 🙂", []),
         ("Great job! 🎉 See you 😊 soon 👩🏽‍💻🇫🇷❤️.", ["Great job!", "See you soon."]),
@@ -84,9 +84,9 @@ def test_what_only_looks_like_code_hides_nothing(text):
 
 @pytest.mark.parametrize(
     "link",
-    [f"[this](https://a.com/{LONG})", f'<img src="data:{LONG}">this', f"https://this/{LONG}"],
+    [f"[this](https://a.com/{LONG})", f'<img src="data:{LONG}">this'],
 )
-def test_an_address_longer_than_a_sentence_is_not_read_out(link):
+def test_a_links_target_longer_than_a_sentence_is_not_read_out(link):
     assert " ".join(spoken(f"See {link} now.")) == "See this now."
 
 

@@ -25,6 +25,7 @@ SIGNS = [
 WRAPPERS = [
     *("<{}>", "[{}]", "[{}]:", "({})", "${}$", "~{}~", "*{}*", "`{}`", ":{}:", "&{}x;", "<!{}>"),
     *("[{}]({})", "[{}][{}]", "<{} {}>", "{}...{}", "{}/{}", "{}<{}>", "{}::", "{}(s)"),
+    *("https://a.example/{}?{}={}#{}", "a.com/" + "x" * 40 + "/{}%20{}"),
 ]
 LINE_STARTS = ["", "", "", "", "    ", "\t", "> ", ">>> ", "- ", "# ", ".. ", "| ", "~~~ "]
 STRAY_LINES = ["~~~", "~~~~", "---", "<!--", "<pre>", "<script>", "<svg", "<img"]
@@ -114,6 +115,11 @@ def test_every_word_of_the_prose_in_pythons_manual_is_spoken(topic):
         (".. note:: be careful", "note: be careful"),
         (">>> I never said that.", "I never said that."),
         ("    import duties rose\n    last year.", "import duties rose last year."),
+        ("Hi.\n```\nIt is late.\n```\nThen\n```\nx = 1\n```\nEnd.", "Hi. It is late. Then. End."),
+        ("Send this:\n```\nDear Ann,\nI am late.\n```", "Send this: Dear Ann, I am late."),
+        ("Send this:\n```\nQUIT\n```\nEnd.", "Send this: End."),
+        ("Set items[1] to grid[i][2].", "Set items 1 to grid i 2."),
+        ('Take [1,2],[3,4] or "[5]".', 'Take 1,2,3,4 or "5".'),
         ("Rock &notable; R&D;", "Rock &notable; R&D;"),
     ],
 )
@@ -126,9 +132,11 @@ def test_a_tilde_block_directly_under_a_line_is_code(code):
     assert spoken(f"Run this\n~~~\n{code}\n~~~\nDone.") == ["Run this.", "Done."]
 
 
-def test_a_path_that_may_be_no_address_is_spoken():
-    names = "React/Vue/Angular/Svelte/Solid/Ember/Backbone"
-    assert spoken(f"Use Node.js/{names}.") == [f"Use Node dot js/{names}."]
+@pytest.mark.parametrize("start", ["Node.js", "https://a.example/b?c=d"])
+@pytest.mark.parametrize("count", [10, 200])
+def test_an_address_is_spoken_to_its_end_however_long(start, count):
+    said = "".join(spoken(f"Use {start}{'/Ember' * count} now."))
+    assert said.count("Ember") == count and said.endswith("now.")
 
 
 def test_a_scene_break_holds_nothing_back_and_an_open_block_waits_for_its_end():

@@ -109,7 +109,8 @@ SIGNS = """
     See <|end_content|> => See <|end_content|>
 """
 ADDRESSES = """
-    https://example.com/docs/v2?id=7 => example dot com slash docs slash v two
+    https://example.com/v2?id=7 => example dot com slash v two question mark id equals seven
+    a.io/~b#c => a dot io slash tilde b hash c
     john.doe42@example.com => john dot doe forty two at example dot com
     See (www.a-b.org/). => See (a dash b dot org).
     10.0.0.1:8080 => ten dot zero dot zero dot one port eighty eighty

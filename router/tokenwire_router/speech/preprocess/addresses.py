@@ -5,18 +5,21 @@ import re
 from tokenwire_router.speech.preprocess.rewrites import Match
 
 _MARKS = {
-    "en": {
-        ".": "dot",
-        "/": "slash",
-        "@": "at",
-        "-": "dash",
-        "_": "underscore",
-        "+": "plus",
-        ":": "port",
-    },
-    "zh": {".": "点", "/": "斜杠", "@": "at", "-": "杠", "_": "下划线", "+": "加", ":": "端口"},
+    ".": {"en": "dot", "zh": "点"},
+    "/": {"en": "slash", "zh": "斜杠"},
+    "@": {"en": "at", "zh": "at"},
+    "-": {"en": "dash", "zh": "杠"},
+    "_": {"en": "underscore", "zh": "下划线"},
+    "+": {"en": "plus", "zh": "加"},
+    ":": {"en": "colon", "zh": "冒号"},
+    "?": {"en": "question mark", "zh": "问号"},
+    "=": {"en": "equals", "zh": "等于"},
+    "&": {"en": "and", "zh": "和"},
+    "#": {"en": "hash", "zh": "井号"},
+    "%": {"en": "percent", "zh": "百分号"},
+    "~": {"en": "tilde", "zh": "波浪号"},
 }
-_MAX_PATH = 40  # nobody reads out a longer one
+_MARK = re.compile(f"[{re.escape(''.join(_MARKS))}]")
 
 _SUFFIXES = (
     "com|org|net|edu|gov|io|ai|dev|app|co|uk|cn|py|js|ts|md|txt|json|ya?ml|toml|html|pdf|csv"
@@ -34,27 +37,23 @@ _ADDRESS = re.compile(
 
 
 def verbalize_addresses(text: str, language: str) -> str:
-    """Puts each address in words, without its scheme, its query or a long path.
+    """Puts each address in words, all but its scheme and "www".
 
     Digits are left for the language's own rules.
     """
-    marks = _MARKS[language]
 
     def verbalize(address: Match) -> str:
-        rest, unsure = address["rest"] or "", ""
-        path = re.split(r"[?#]", rest)[0].rstrip("/")
-        if len(path) > _MAX_PATH or not re.fullmatch(r"[\w./@+-]*", path):
-            path = ""
-        if address["bare"] and "=" not in rest and path != rest.rstrip("/"):
-            path, unsure = "", rest  # as in Node.js/React/Vue, it may be no address
-        port = address["port"] or ""
-        if language == "zh":
-            port = port[:1] + " ".join(port[1:])
-        elif re.fullmatch(r":\d\d[1-9]\d", port):
-            port = f"{port[:3]} {port[3:]}"  # eighty eighty
-        whole = (address["mail"] or address["named"] or address["bare"]) + port + path
+        port = (address["port"] or "")[1:]
+        if port and language == "zh":
+            port = f" 端口 {' '.join(port)}"
+        elif re.fullmatch(r"\d\d[1-9]\d", port):
+            port = f" port {port[:2]} {port[2:]}"  # eighty eighty
+        elif port:
+            port = f" port {port}"
+        host = address["mail"] or address["named"] or address["bare"]
+        whole = host + port + (address["rest"] or "").rstrip("/")
         if language == "zh" and address["bare"]:
             whole = re.sub(r"(?<=\d)(?=\d)", " ", whole)
-        return re.sub(r"[^A-Za-z\d ]", lambda mark: f" {marks[mark[0]]} ", whole) + unsure
+        return _MARK.sub(lambda mark: f" {_MARKS[mark[0]][language]} ", whole)
 
     return _ADDRESS.sub(verbalize, text)

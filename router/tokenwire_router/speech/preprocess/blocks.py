@@ -49,16 +49,16 @@ class _Block:
 
 
 class _FencedCode(_Block):
-    """A fenced code block. A bare fence may instead be a scene break, or underline a title."""
+    """A fenced code block. Bare fences may instead be scene breaks, or stand around prose."""
 
     before = "\n"
 
     def __init__(self, mark: str, info: str, line_before: str) -> None:
         self._mark = mark
         self._end = re.compile(rf"^[\s>]*{mark}+\s*$|(?<=[^\s`~\"']){mark}\s*$")
-        self._needs_content = not info
+        self._is_bare = self._needs_content = not info
         self._is_doubtful = not info and (mark[0] == "~" or 0 < len(line_before) <= len(mark))
-        self._has_code = not self._is_doubtful or line_before.endswith((":", "："))
+        self._has_code = self._follows_colon = line_before.endswith((":", "："))
 
     def is_refuted_by(self, line: _Line) -> bool:
         needs_content, self._needs_content = self._needs_content, False
@@ -77,7 +77,15 @@ class _FencedCode(_Block):
         return len(line.text) if self._end.search(line.text) else 0
 
     def is_markup(self, text: str) -> bool:
-        return self._has_code
+        if not self._is_bare:
+            return True
+        if self._is_doubtful:
+            return self._has_code
+        lines = text.splitlines()[1:]
+        others = [line for line in lines if not is_prose(line)]
+        num_prose = len(lines) - len(others)
+        num_code = sum(map(has_sign_of_code, others))
+        return num_code > num_prose or (self._follows_colon and not num_prose)
 
 
 class _HiddenElement(_Block):

@@ -28,11 +28,9 @@ _DIRECTIVE_OPTION = re.compile(r"\s+:[\w-]+:(?:\s|$)")
 _PYTHON_PROMPT = re.compile(r"\s*>>> (.*)")
 # People indent prose too, so an indented block is code only if something else says so.
 _ANNOUNCES_CODE = re.compile(r"^(?!\s*\.\. ).*::\s*$|^\s*\.\. (?:code|code-block|sourcecode)::")
-# The end of a sentence can cut a long address in two.
+# The end of a sentence can cut a link's long target in two.
 _LINK_AT_END = re.compile(r"\]\((?:[a-z]+:|/)[^\s()]*$")
-_ADDRESS_AT_END = re.compile(r"://[!-~]{40,}$")
 _REST_OF_LINK = re.compile(r"[!-(*-~]*\)?")
-_REST_OF_ADDRESS = re.compile(r"[!-~]*")
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class LayoutParser:
         self._indent = 0
         self._code_indent = 0  # of the statement that began an indented block
         self._announced_at: int | None = None  # the indent of a line that announces code
-        self._cut_off: re.Pattern[str] | None = None  # the rest of an address, which is skipped
+        self._in_link_target = False
 
     def read(self, sentence: str) -> Iterator[ProseLine | Pause]:
         """Gives the prose and the pauses of the next sentence, and skips code and the like."""
@@ -80,7 +78,7 @@ class LayoutParser:
                 text = yield from self._begin_line(text, end)
             elif self._skips and not is_prose(text):
                 text = ""
-            text = self._without_cut_off_address(text, end)
+            text = self._without_cut_off_link(text, end)
             if end and _ANNOUNCES_CODE.search(text):
                 self._announced_at = self._indent
             yield ProseLine(text, self._in_item, self._at_line_start)
@@ -127,19 +125,15 @@ class LayoutParser:
         self._code_indent = self._indent if begins else 0
         return begins
 
-    def _without_cut_off_address(self, text: str, end: str) -> str:
-        """Drops the rest of an address that the last sentence began, and notes a new such one."""
-        if self._cut_off and (rest := self._cut_off.match(text)):
+    def _without_cut_off_link(self, text: str, end: str) -> str:
+        """Drops the rest of a link's target that the last sentence began, and notes a new one."""
+        if self._in_link_target and (rest := _REST_OF_LINK.match(text)):
             text = text[rest.end() :]
             if not (text or end or rest[0].endswith(")")):
                 return ""
-        self._cut_off = None
-        if not end and (link := _LINK_AT_END.search(text)):
-            self._cut_off = _REST_OF_LINK
-            return text[: link.start()]
-        if not end and _ADDRESS_AT_END.search(text):
-            self._cut_off = _REST_OF_ADDRESS
-        return text
+        link = None if end else _LINK_AT_END.search(text)
+        self._in_link_target = bool(link)
+        return text[: link.start()] if link else text
 
 
 def _length_of_break(tag: str) -> float:

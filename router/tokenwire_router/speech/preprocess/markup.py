@@ -20,6 +20,11 @@ _FORMULA = (
     r"|(?!or|to|in|is|at|of|vs)[A-Za-z]{1,2}+(?![A-Za-z])|[^$\\A-Za-z\u3400-\u9fff])+)"
     r"(?<![\s(/–-])\$(?![A-Za-z$]| ?\d)"
 )
+# Only after punctuation is such a number surely a footnote's. After a word it may be an index.
+_FOOTNOTES = (
+    r"(?:(?<=[\w)][.。，])|(?<=\w\w[,;])|(?<=\w[.,。][”\")]))"
+    r"(?:\[[1-9]\d{0,2}(?:[,–-] ?\d+)*\])++(?![`)\],]| ?=|\.\w)"
+)
 _EMOJI = regex.compile(
     r"(?:[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]"
     r"[\u200d\U000e0020-\U000e007f]*|[\u2500-\u25ff✓✗★☆•])+"
@@ -40,10 +45,10 @@ _strip_marks = Rewrites(
     (_FORMULA, r"\1"),
     (r"\s#+\s*$|^[\s|:*_=+-]+$", ""),
     (rf"\]\({_LINK_TARGET}(?: \"[^\"]*\")?\)", ""),
+    (r"(?<=\w)(?:\[\w+\]){2,}+(?!\()", lambda m: m[0].replace("][", " ")),  # grid[i][2]
     (r"(?<=[A-Za-z`*\]])\]\[(?:\d*|\w+[_-][\w-]+)\]", ""),  # the name of a link's definition
     (r"\[\^\w+\]| ?\[\d+\]_|(?<=\[)!(?=[A-Z]+\])", ""),
-    # Footnotes, but not an index in code
-    (r"(?:(?<=\w\w)|(?<=[.,;”\"。，]))(?:\[[1-9]\d{0,2}(?:[,–-] ?\d+)*\])++(?!`| ?=|\.\w)", ""),
+    (_FOOTNOTES, ""),
     (r"(?<=\w)\](?=[\[(]?\w)", " "),
     (r"(?<=[A-Za-z\d)])\[", " "),
     (r"(?<=\d)\*\*(?=\d)", "^"),
