@@ -16,7 +16,7 @@ from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
 
 RATE = 10  # tokens, codes and samples a second
 BUDGET = 100
-WORDS = "This takes two seconds at the very least"  # if it gets stuck, and otherwise 0.8
+WORDS = "This takes a few seconds at the very end"  # 3.4 if it gets stuck, and otherwise 0.8
 
 _codes = itertools.count(1)
 
@@ -123,19 +123,19 @@ def test_an_attempt_that_is_silent_from_the_start_is_replaced():
 
 
 def test_an_attempt_that_was_heard_ends_where_it_got_stuck():
-    said, stuck = speech(2), cycle(20)
+    said, stuck = speech(3.5), cycle(20)
     assert hear(said + stuck) == (said + stuck[:1], 1)
     assert hear(said + silence(20)) == (said + [0] * 3, 1)
 
 
 def test_a_silence_is_found_though_the_budget_ran_out_before_it_was_decoded():
-    said = speech(2)
+    said = speech(3.5)
     assert hear(*[said + silence(20)] * 3, pace=BUDGET) == (said + [0] * 3, 1)
 
 
 @pytest.mark.parametrize("stuck", [cycle, silence])
 def test_an_attempt_that_got_stuck_too_soon_fails(stuck):
-    assert "got stuck after 1." in hear(speech(1.5) + stuck(20))[1]
+    assert "got stuck after 2." in hear(speech(2.5) + stuck(20))[1]  # the usual pace needs 2.7 s
 
 
 def test_an_attempt_that_babbles_on_fails_and_is_not_heard_once_that_is_known():
@@ -145,9 +145,9 @@ def test_an_attempt_that_babbles_on_fails_and_is_not_heard_once_that_is_known():
 
 
 def test_with_nobody_listening_every_bad_attempt_is_replaced():
-    good, bad = speech(3), [speech(3) + silence(3) + speech(1), speech(3) + cycle(20)]
+    good, bad = speech(3), [speech(4) + silence(3) + speech(1), speech(3) + cycle(20)]
     assert hear(*bad, good, is_live=False) == (good, 0)
-    assert hear(*bad, bad[0], is_live=False) == (bad[0][:30] + [0] * 3, 1)
+    assert hear(*bad, bad[0], is_live=False) == (bad[0][:40] + [0] * 3, 1)
 
 
 @pytest.mark.parametrize("rest", [[], silence(2)], ids=["nothing", "silence"])

@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
 
-# The usual pace is 15 letters a second. Speech that is shorter than these allow has lost words.
+# The usual pace is 15 letters a second. Speech that is shorter than this allows has lost words.
 _FASTEST_LETTERS_PER_SECOND = 50
-_FASTEST_LETTERS_PER_SECOND_IF_STUCK = 20
+# A stuck model never says that it is done, so it must have had the time for a slow reading.
+_FASTEST_LETTERS_PER_SECOND_IF_STUCK = 12
 # The model's tags, such as <laugh>, and a row of signs may rightly take no time.
 _NOT_LETTERS = re.compile(r"(?:<\w+>|[\W_])+")
 
