@@ -12,6 +12,12 @@ _CODE_PAGES = ("cp1252", "cp1251", "gb18030", "cp932")
 # Short Western texts that are taken for another script get less. They get as little as cp1252, so
 # that has no such floor.
 _MIN_CONFIDENCE = 0.08
+# A guess is refused if one of these fits clearly better, and gives another text.
+_RIVALS = (
+    *("cp1250", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258", "cp874"),
+    *("cp949", "big5", "euc-jp", "koi8-r", "cp866", "cp850", "iso8859-2", "mac-roman"),
+)
+_MIN_LEAD = 1.1
 
 
 def decode_text(data: bytes, encoding: str | None = None) -> str:
@@ -21,15 +27,19 @@ def decode_text(data: bytes, encoding: str | None = None) -> str:
     unknown `encoding`.
     """
     if not encoding:
-        detected = chardet.detect(
-            data,
-            max_bytes=len(data) + 1,
-            include_encodings=_UNICODE + _CODE_PAGES,
-            compat_names=False,
-        )
-        encoding = detected["encoding"] or "utf-8"  # it names none for what looks binary
-        if encoding in _CODE_PAGES[1:] and detected["confidence"] < _MIN_CONFIDENCE:
-            raise UnicodeError("it is not UTF-8, and its encoding cannot be told")
+        encoding, confidence = _detect(data, _UNICODE + _CODE_PAGES)
         if encoding in _CODE_PAGES:
+            is_weak = encoding != "cp1252" and confidence < _MIN_CONFIDENCE
+            rival, rivals_confidence = _detect(data, _RIVALS)
+            is_beaten = rivals_confidence > confidence * _MIN_LEAD
+            if is_weak or (is_beaten and data.decode(rival, "replace") != data.decode(encoding)):
+                raise UnicodeError("it is not UTF-8, and its encoding cannot be told")
             log.warning("Reading the text as %s. If that is wrong, save it as UTF-8.", encoding)
     return data.decode(encoding)
+
+
+def _detect(data: bytes, encodings: tuple[str, ...]) -> tuple[str, float]:
+    detected = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=encodings, compat_names=False
+    )
+    return detected["encoding"] or "utf-8", detected["confidence"]  # none for what looks binary

@@ -51,6 +51,9 @@ def test_a_windows_code_page_is_detected_and_announced(text, encoding, caplog):
     [
         *((text, "cp1252") for text in ("wait—no—yes", "Joyeux Noël à tous", "“Hi”", "well…ok")),
         ("Příliš žluťoučký kůň úpěl ďábelské ódy", "cp1250"),
+        *((text, "cp1250") for text in ("Dzień dobry", "Děkuji, dobře", "Proszę, mówię. " * 50)),
+        ("Teşekkür ederim, çok iyiyim.", "cp1254"),
+        ("안녕하세요, 오늘 날씨가 좋습니다.", "cp949"),
         ("Мы идём домой, уже поздно.", "koi8-r"),
         ("今天天氣很好，我們去公園。", "big5"),
     ],
