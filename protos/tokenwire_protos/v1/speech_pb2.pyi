@@ -74,7 +74,7 @@ class SpeakOptions(google.protobuf.message.Message):
     speed: builtins.float
     """From 0.25 to 4. If unset, 1."""
     normalize: builtins.bool
-    """Whether numbers, dates and Markdown are turned into words first. If unset, they are."""
+    """Whether numbers, signs and addresses are turned into words first. If unset, they are."""
     seed: builtins.int
     """With a seed, the same text gets the same tokens from the same engine."""
     instructions: builtins.str
