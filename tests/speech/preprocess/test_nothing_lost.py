@@ -117,6 +117,7 @@ def test_every_word_of_the_prose_in_pythons_manual_is_spoken(topic):
         ("    import duties rose\n    last year.", "import duties rose last year."),
         ("Hi.\n```\nIt is late.\n```\nThen\n```\nx = 1\n```\nEnd.", "Hi. It is late. Then. End."),
         ("Send this:\n```\nDear Ann,\nI am late.\n```", "Send this: Dear Ann, I am late."),
+        ("```\nIt is late.\n```\nSet x = 1\n```\ny = 2\n```", "It is late. Set x = 1."),
         ("Send this:\n```\nQUIT\n```\nEnd.", "Send this: End."),
         ("Set items[1] to grid[i][2].", "Set items 1 to grid i 2."),
         ('Take [1,2],[3,4] or "[5]".', 'Take 1,2,3,4 or "5".'),

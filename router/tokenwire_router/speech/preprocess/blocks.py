@@ -172,6 +172,8 @@ class BlockFilter:
             return []
         *hidden, _ = self._held
         if not block.is_markup("".join(each.text for each in hidden) + line.text[:end]):
+            if isinstance(block, _FencedCode):  # its closing backticks must not open another
+                line.text = re.sub(r"^[\s>]*`{3,}", "---", line.text)
             return self._abandon_block()
         self._block, self._held = None, []
         self._unread.appendleft(_Line(line.text[end:], not block.before, line.sentence))
