@@ -88,7 +88,8 @@ def test_reasoning_tokens_are_counted(router):
 
 def test_the_template_may_open_the_think_tag(router):
     fields = {"seed": MALFORMED, "chat_template_kwargs": {"open_tag": True}}
-    assert ask(router, CHAT, True, **fields) == Answer(reasoning=malformed_call("hermes"))
+    text = malformed_call("hermes")  # it never closes the tag, so it is the answer too
+    assert ask(router, CHAT, True, **fields) == Answer(reasoning=text, content=text)
 
 
 @each_model

@@ -44,11 +44,13 @@ def test_too_many_values_are_refused_by_name(router, make_fields):
     assert reply.status == 400 and "limit of 3200000 values" in reply.error["message"]
 
 
-@pytest.mark.parametrize(("depth", "is_kept"), [(128, True), (129, False), (600, False)])
-def test_arguments_that_are_nested_past_the_limit_count_as_broken(depth, is_kept):
+@pytest.mark.parametrize(("depth", "is_parsed"), [(128, True), (129, False), (600, False)])
+def test_arguments_that_are_nested_past_the_limit_are_kept_as_text(depth, is_parsed):
     arguments = '{"a":' * depth + '"<|im_end|>"' + "}" * depth
     [turn] = conversation([called_with(arguments)]).turns
-    assert bool(turn.calls[0].arguments) == is_kept
+    assert turn.calls[0].arguments == (
+        json.loads(arguments) if is_parsed else {"raw_arguments": arguments}
+    )
 
 
 def test_the_longest_list_of_token_ids_and_text_that_looks_like_json_pass(router):
@@ -116,18 +118,18 @@ def test_a_nested_null_that_is_needed_is_named(router):
     assert reply.status == 400 and reply.error["param"] == "messages[0].role"
 
 
-def optional_fields_in_lists(kind, is_in_list=False):
+def optional_fields_in_lists(kind, is_in_list=False, parents=()):
     """Each as its name and its type, at any depth."""
-    if isinstance(kind, inspect.StructType):
+    if isinstance(kind, inspect.StructType) and kind.cls not in parents:
         for field in kind.fields:
             if is_in_list and not field.required:
                 yield f"{kind.cls.__name__}.{field.name}", field.type
-            yield from optional_fields_in_lists(field.type, is_in_list)
+            yield from optional_fields_in_lists(field.type, is_in_list, (*parents, kind.cls))
     elif isinstance(kind, inspect.ListType):
-        yield from optional_fields_in_lists(kind.item_type, True)
+        yield from optional_fields_in_lists(kind.item_type, True, parents)
     elif isinstance(kind, inspect.UnionType):
         for member in kind.types:
-            yield from optional_fields_in_lists(member, is_in_list)
+            yield from optional_fields_in_lists(member, is_in_list, parents)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,8 @@ def optional_fields_in_lists(kind, is_in_list=False):
 def test_every_option_in_a_list_may_be_null(shape):
     fields = dict(optional_fields_in_lists(inspect.type_info(shape)))
     assert fields
-    assert [name for name, kind in fields.items() if not getattr(kind, "includes_none", 0)] == []
+    typed = {name: kind for name, kind in fields.items() if not isinstance(kind, inspect.AnyType)}
+    assert [name for name, kind in typed.items() if not getattr(kind, "includes_none", 0)] == []
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_call_that_is_cut_short_comes_back_as_text(load, name):
 @pytest.mark.parametrize("name", [name for name in CHAT_MODELS if name != "qwen-xml"])
 @pytest.mark.parametrize(
     "arguments",
-    ['{"a": 1', "{'a': 1}", '{"a": NaN}', '{"a": "\\ud83d"}', "[1]", "7", '{"a": ' + "[" * 5000],
+    ['{"a": 1', "{a b: 1}", '{"a": NaN}', '{"a": "\\ud83d"}', "[1]", "7", '{"a": ' + "[" * 5000],
     ids=lambda arguments: arguments[:12],
 )
 def test_a_malformed_call_comes_back_as_text(load, name, arguments):
