@@ -13,6 +13,7 @@ from tests.text.test_token_loop import Reply
 from tests.text.token_replies import Got, Model, play
 from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import RawPrompts
+from tokenwire_router.text.reply.dialects.pending_call import PendingCall
 
 TOOLS = [tool("f", a={"type": "string"})]
 CALL = ("f", {"a": "1"})
@@ -73,6 +74,49 @@ async def test_a_call_in_a_fence_that_was_cut_is_content(tokenless):
     model, write = tokenless
     text = f"```\n{write(CALL)}\nand"
     assert await model.write(text, TOOLS, is_cut=True) == Got("", text, [], "length")
+
+
+@pytest.mark.parametrize("prefill", ["It has:\n```xml\n", "```\na\n```\nAnd: ```", "```\na\n"])
+async def test_a_fence_may_open_in_the_clients_prefill(tokenless, prefill):
+    model, write = tokenless
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": prefill}]
+    asked = {"messages": turns, "asking": {"continue_final_message": True}}
+    text = f"\n{write(CALL)}\n```"
+    assert await model.write(text, TOOLS, **asked) == Got(content=text)
+    got = await model.write(f"\n```\n{write(CALL)}\n```\nb\n```", TOOLS, **asked)
+    assert got.calls == [CALL]
+
+
+async def test_a_prefills_fence_may_touch_the_header():
+    family = replace(own_family("nemotron-v2"), marks={"<|im_start|>": True, "<|say|>": True})
+    model = Model.of(replace(family, template=family.template.replace("}}: ", "}}<|say|>")))
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "```xml"}]
+    text = f"\n{WRITINGS['nemotron-v2'].write(CALL)}\n```"
+    got = await model.write(text, TOOLS, messages=turns, asking={"continue_final_message": True})
+    assert got == Got(content=text)
+
+
+async def test_only_a_few_quoted_calls_that_never_end_are_read_to_the_end(monkeypatch):
+    model, tries = model_of("qwen-xml", False), []
+    monkeypatch.setattr(PendingCall, "claim_key", lambda _, key: tries.append(key))
+    text = "```\n<tool_call>\n<function=f>\n<parameter=a>\n```\n" * 50
+    assert await play(await model.plan(TOOLS), model.encode(text)) == Got(content=text)
+    assert 0 < len(tries) < 10
+
+
+async def test_kimi_k3_may_write_its_arguments_as_json():
+    call = (
+        '<|open|>tools<|sep|><|open|>call tool="f" index="1"<|sep|><|open|>json type="object"'
+        '<|sep|>{"a": "1"}<|close|>json<|sep|><|close|>call<|sep|><|close|>tools<|sep|>'
+    )
+    assert await model_of("kimi-k3").write(call, TOOLS) == Got(**CALLED)
+
+
+@pytest.mark.parametrize("key", ['R&D "x"', "R&amp;D &quot;x&quot;"])
+async def test_an_escaped_key_is_the_one_that_the_tool_has(key):
+    text = WRITINGS["kimi-k3"].write(("f", {"R&amp;D &quot;x&quot;": 1}))
+    got = await model_of("kimi-k3").write(text, [tool("f", **{key: {"type": "integer"}})])
+    assert got.calls == [("f", {key: 1})]
 
 
 async def test_a_mention_of_the_mark_hides_no_fence():
@@ -179,6 +223,11 @@ class TestReasoningThatIsNeverClosed:
         assert await model.write("Hm.", is_cut=True) == Got("Hm.", reason="length")
         text = "Hm." + WRITINGS["hermes"].write(CALL)
         assert await model.write(text, TOOLS) == Got("Hm.", **CALLED)
+
+    async def test_a_call_of_a_tool_that_was_not_offered_stays_in_it(self):
+        text = "Hm." + WRITINGS["hermes"].write(("g", {}))
+        assert await model_of().write("<think>" + text, TOOLS) == Got(text)
+        assert await model_of(opens_thought=True).write(text, TOOLS) == Got(text, text)
 
     async def test_not_if_the_model_or_the_client_opened_it(self):
         assert await model_of().write("<think>Hm.") == Got("Hm.")

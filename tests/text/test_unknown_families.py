@@ -162,10 +162,25 @@ def test_chat_is_refused_by_name_if_the_template_does_not_read_back(turn, start)
         (" {{ a }}<|im_end|>", ""),
         ("<|bot|>{{ a }}<|im_end|>", "<|bot|>Let me see."),
         ("<|bot|>{{ a }}<|im_end|>", "<|ask|>Be brief.<|im_end|><|bot|>"),
+        ("Bot: {{ a }}\n\n", "Bot:[SEP]"),
+        ("<|bot|>{{ a }}<|im_end|>", "<|bot|><extra_id_2>quality:4\n"),
+        ("<|bot|>{{ a }}<|im_end|>", "<|bot|><|tts_bos|>"),
     ],
 )
 def test_a_plain_models_reply_is_all_content(turn, start, are_marks_special):
     assert invented(turn, start, are_marks_special).reply_spec().is_plain
+
+
+@pytest.mark.parametrize(
+    "said", ["{{ m.role }}: {{ m.content }} ", "<|say|>{{ m.content }}<|over|>"]
+)
+def test_a_guard_that_quotes_the_conversation_is_a_plain_model(said):
+    template = (
+        "<|ask|><LOG>{% for m in messages %}" + said + "{% endfor %}</LOG> Is the last message of "
+        "the {{ messages[-1].role }} safe? Say yes or no, and why.<|im_end|><|bot|>"
+    )
+    family = Family(template, dict.fromkeys(_TOKEN.findall(template), True))
+    assert family.reply_spec().is_plain
 
 
 def test_a_rows_calls_go_with_marks_that_only_the_template_shows():

@@ -26,6 +26,8 @@ _FIELD = re.compile(r"""[.'"](\w*(?:think|thought|reason|analysis|plan)\w*)""")
 _PRINTED_PART = re.compile(r"""['"]thinking['"]:""")
 _TAG = r"<[^<>\n\x01\x02]{1,40}>|\[[^\[\]\n\x01\x02]{1,40}\]"
 _LITERAL_MARK = re.compile(r"""(?<=['"])[^\w\s'"\\][^'"\n]{2,40}(?=['"])""")
+_STOCK_TOKEN = re.compile(r"\W+(?:\w+_)?(?:sep|cls|bos|extra_\w+)\W+", re.IGNORECASE)
+_MOST_WORDS_AFTER_ANSWER = 10
 _TO_CLOSER = ((r"^([<\[]\|?)", r"\1/"), ("START|BEGIN", "END"), ("start|begin", "end"))
 
 
@@ -88,6 +90,9 @@ class TurnProbe:
         prompt, turn = self._prompts[0], self._answers[0]
         header = self._common(prompt, turn)
         if ANSWER not in turn and "probe-A" not in turn:
+            return False
+        # A guard or a judge quotes the conversation, and then sets the model its task.
+        if len(self._mark.sub("", turn.partition(ANSWER)[2]).split()) > _MOST_WORDS_AFTER_ANSWER:
             return False
         departure = self._after(prompt, header).strip()
         return not departure or bool(self._mark.search(prompt + turn))
@@ -162,9 +167,8 @@ class TurnProbe:
 
     def _reads_back(self, marks: TurnMarks | None) -> bool:
         header = self._header(marks or TurnMarks("", ""))
-        spec = ReplySpec(
-            turn_marks=marks, reasoning="possible" if marks and marks.opener else "off"
-        )
+        opener = marks.opener.strip() if marks else ""
+        spec = ReplySpec(turn_marks=marks, reasoning="possible" if opener else "off")
         # Some templates take a last answer for the start of the reasoning, to be continued.
         answers = [self._earlier if _is_in_thought(t, marks) else t for t in self._answers]
         readings = [(spec, turn, header) for turn in filter(None, [self._thinking, *answers])]
@@ -176,12 +180,9 @@ class TurnProbe:
             units = self._unit.findall(prompt)
             follows = [t for t in (self._thinking, turn) if t and self._common(prompt, t) == units]
             readings += [(replace(spec, reasoning=state), each, units) for each in follows]
-            departure = self._after(prompt, self._common(prompt, turn))
-            is_explained = marks and marks.opener and marks.opener.strip() in prompt
-            if not (follows or is_explained or state != spec.reasoning) and (
-                self._mark.search(departure)
-            ):
-                return False  # the prompt leaves the model inside something unknown
+            is_explained = state != spec.reasoning or (opener and opener in prompt)
+            if not (follows or is_explained) and self._opens_section(prompt, turn):
+                return False
         ending = self._ending(marks.closer if marks else "")
         for how, turn, before in readings:
             reply = self._after(turn, before).partition(ANSWER)[0] + ANSWER + ending
@@ -191,6 +192,11 @@ class TurnProbe:
             if ANSWER not in turn or _read(how, reply) != (THOUGHT * (THOUGHT in turn), ANSWER):
                 return False
         return True
+
+    def _opens_section(self, prompt: str, turn: str) -> bool:
+        """Whether a generation prompt has a mark that the turn lacks, other than a mere cue."""
+        added = self._mark.findall(self._after(prompt, self._common(prompt, turn)))
+        return not all(map(_STOCK_TOKEN.fullmatch, added))
 
     def _header(self, marks: TurnMarks, *more: str) -> list[str]:
         """What every turn and generation prompt begins with, up to the reasoning's opener."""

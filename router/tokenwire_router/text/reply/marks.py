@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from tokenwire_router.conversation import Conversation
+from tokenwire_router.conversation import Conversation, Turn
 from tokenwire_router.errors import unsupported_because
+from tokenwire_router.text.reply.dialects.fences import find_open_fence
 from tokenwire_router.text.reply.dialects.reader import ReasoningState
 from tokenwire_router.text.reply.dialects.response_template import ResponseTemplate
 from tokenwire_router.text.reply.dialects.syntax import Dialect, TurnMarks
@@ -56,7 +57,8 @@ class ReplyMarks:
         if own and not is_constrained and (own.reads_calls or not tools):
             return replace(spec, response_template=own, start_of_reply=own.start_of_reply(prompt))
         if spec.reasoning in ("off", "possible"):
-            return _inside_a_call(spec, prompt[start_of_turn:]) or spec
+            in_call = _inside_a_call(spec, prompt[start_of_turn:])
+            return in_call or _inside_a_fence(spec, conversation) or spec
         return spec
 
 
@@ -86,3 +88,14 @@ def _inside_a_call(spec: ReplySpec, turn: str) -> ReplySpec | None:
     if trial.sections.has_calls or trial.sections.num_damaged_calls:
         return None
     return replace(spec, reasoning="off", start_of_reply=turn[start:])
+
+
+def _inside_a_fence(spec: ReplySpec, conversation: Conversation) -> ReplySpec | None:
+    """The spec for going on in a code fence, if the client's prefill has left one open."""
+    last, marks = conversation.turns[-1], spec.turn_marks
+    is_prefill = conversation.continue_final_message and isinstance(last, Turn)
+    if not (is_prefill and spec.syntaxes) or spec.is_constrained:
+        return None
+    text = "\n".join(part for part in last.parts if isinstance(part, str))
+    fence = find_open_fence(text.rpartition(marks.closer)[2] if marks and marks.closer else text)
+    return replace(spec, reasoning="off", start_of_reply=fence) if fence else None

@@ -158,6 +158,7 @@ class SectionBuilder:
             return
         self.events.clear()
         self._whitespace.clear()
+        self._begun.discard(CONTENT)
         self._section, self.flowing, self._num_to_drop = CONTENT, None, num_held
         self.has_calls = self.is_closed = False
 

@@ -14,11 +14,13 @@ from tokenwire_router.text.reply.dialects.scanner import (
     Reading,
     Scanner,
     TryCalls,
+    marks_of,
     pattern,
 )
 from tokenwire_router.text.reply.sections import SectionBuilder
 
 FENCE_MARKS = ("```", "~~~")
+_MOST_DAMAGED_CALLS = 8  # each may be read to the reply's end before it shows the damage
 _FENCE_LINE = pattern(rf"(?P<run>`++|~++)(?P<ahead>(?P<info>[^`\n{END}]*)[\n{END}])")
 
 
@@ -30,6 +32,12 @@ class Fences:
         self._run = ""  # the backticks or tildes that opened it
         self._indent = 0
         self._may_close = False
+        self._num_damaged_calls = 0
+
+    @property
+    def opening_line(self) -> str:
+        """A line that would open the same fence. Empty if none is open."""
+        return self._run and f"{' ' * self._indent}{self._run}\n"
 
     def read_mark(self, scanner: Scanner, found: Match) -> Reading[None]:
         """Copies one of `FENCE_MARKS`, and notes if it opens or closes a fence."""
@@ -58,7 +66,7 @@ class Fences:
         if not self._may_close:
             return False
         held: list[str] = []
-        are_calls_whole = True
+        are_calls_whole = self._num_damaged_calls < _MOST_DAMAGED_CALLS
         while found := (yield from scanner.until(marks, held.append)):
             if found[0] in FENCE_MARKS:
                 line = yield from scanner.peek(_FENCE_LINE)
@@ -76,6 +84,7 @@ class Fences:
                 except Damaged:
                     scanner.rewind()
                     are_calls_whole = False
+                    self._num_damaged_calls += 1
             else:
                 held.append(scanner.skip(found))
         self._may_close = False
@@ -88,3 +97,20 @@ class Fences:
 
     def _is_closer(self, line: Match) -> bool:
         return line["run"].startswith(self._run) and not line["info"].strip()
+
+
+def find_open_fence(text: str) -> str:
+    """A line that opens the fence in which `text` ends. Empty if it ends in none."""
+    if not any(mark in text for mark in FENCE_MARKS):
+        return ""
+    sections = SectionBuilder()
+    fences = Fences(sections)
+
+    def read(scanner: Scanner) -> Reading[None]:
+        while found := (yield from scanner.until(marks_of(*FENCE_MARKS), sections.write_content)):
+            yield from fences.read_mark(scanner, found)
+
+    scanner = Scanner(read)
+    scanner.feed(text)
+    scanner.finish(is_cut=False)
+    return fences.opening_line

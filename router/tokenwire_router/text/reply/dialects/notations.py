@@ -68,6 +68,16 @@ class Tags:
     """Each argument is bare text between tags, so only its schema tells its type."""
 
     argument: str
+    json_opener: str = ""  # between these two, all the arguments may stand as one JSON object
+    json_closer: str = ""
+
+    @cached_property
+    def json_start(self) -> Pattern:
+        return pattern(rf"\s*{loosely(self.json_opener)}\s*\{{" if self.json_opener else "(?!)")
+
+    @cached_property
+    def json_end(self) -> Pattern:
+        return pattern(loosely(self.json_closer))
 
     @cached_property
     def opener(self) -> str:

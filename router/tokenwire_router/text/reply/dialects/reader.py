@@ -208,6 +208,9 @@ def _read_call(
         call.begin(name)
     if isinstance(notation, Elements):
         yield from element_arguments.read_arguments(scanner, call, notation)
+    elif isinstance(notation, Tags) and (yield from scanner.take(notation.json_start)):
+        yield from json_arguments.read_arguments(scanner, call)
+        yield from expect(scanner, notation.json_end)
     elif isinstance(notation, Tags):
         yield from tag_arguments.read_arguments(scanner, call, syntax, notation)
     elif isinstance(notation, Literals):

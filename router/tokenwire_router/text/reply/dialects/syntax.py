@@ -95,7 +95,8 @@ class Syntax:
         elif isinstance(self.notation, JsonArguments):
             head += r"\s*\{"
         elif isinstance(self.notation, Tags):
-            head += rf"(?P<ahead>\s*(?:{re.escape(self.notation.key_mark)}|{self._end_of_tags}))"
+            starts = re.escape(self.notation.key_mark), self.notation.json_start.pattern
+            head += rf"(?P<ahead>\s*(?:{'|'.join(starts)}|{self._end_of_tags}))"
         return pattern(_BEFORE_A_CALL + head)
 
     @cached_property

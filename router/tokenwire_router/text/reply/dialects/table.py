@@ -208,7 +208,11 @@ _ROWS = (
     Dialect(
         "kimi-k3",
         Syntax(
-            Tags('<|open|>argument key="KEY" type="JSON_TYPE"<|sep|>VALUE<|close|>argument<|sep|>'),
+            Tags(
+                '<|open|>argument key="KEY" type="JSON_TYPE"<|sep|>VALUE<|close|>argument<|sep|>',
+                json_opener='<|open|>json type="JSON_TYPE"<|sep|>',
+                json_closer="<|close|>json<|sep|>",
+            ),
             "<|open|>tools<|sep|>",
             '<|open|>call tool="NAME" index="INDEX"<|sep|>ARGUMENTS<|close|>call<|sep|>',
             "<|close|>tools<|sep|>",

@@ -6,6 +6,7 @@ things, the call counts as damaged.
 
 import re
 from contextlib import suppress
+from html import unescape
 from typing import Any
 
 from tokenwire_router.text.reply.dialects.literal_arguments import load_literal
@@ -36,6 +37,8 @@ def read_arguments(
         if not opener:
             return
         key = opener["key"].strip().strip("'\"")
+        if key not in call.parameters.declared and unescape(key) in call.parameters.declared:
+            key = unescape(key)  # some templates escape an attribute as XML does
         call.claim_key(key)
         if tags.opener.endswith("\n"):
             yield from scanner.take(_LINE_BREAK)

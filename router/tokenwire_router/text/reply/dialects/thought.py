@@ -46,12 +46,12 @@ class Thought:
             inside.finish(is_cut=bool(closer) or scanner.is_cut)
         else:
             closer = yield from scanner.until(closing, sections.write_reasoning)
-        are_calls = not scanner.is_cut
+        are_offered = bool(self._drafts) and all(name in self._tools for name, _ in self._drafts)
+        are_calls = are_offered and not scanner.is_cut
         if closer:
             scanner.skip(closer)
             sections.is_reasoning = False
-            are_offered = self._drafts and all(name in self._tools for name, _ in self._drafts)
-            are_calls = bool(are_offered and (yield from _is_at_end(scanner, layout)))
+            are_calls = are_offered and (yield from _is_at_end(scanner, layout))
         if are_calls:
             for draft in self._drafts:
                 sections.write_call(*draft)
