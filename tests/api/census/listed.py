@@ -164,3 +164,32 @@ HARMLESS = {
         "The SDK sends it as a header. A beta's own fields are in this census": "betas",
     },
 }
+
+# The fields that the words above which end in `*` were written for. Any other in there is new.
+HARMLESS_INSIDE = {
+    "chat": "content prediction text ttl",
+    "responses": """
+        action allowed_domains annotations arguments bytes call_id caller caller_id caption city
+        container_id country description end_index execution external_web_access file_id filename id
+        index input logprob max_results parameters pattern queries query region search_content_types
+        search_context_size sources start_index status timezone title token tools ttl url
+        user_location
+    """,
+    "realtime": """
+        create_response delay eagerness format group_id idle_timeout_ms interrupt_response keywords
+        language languages metadata model noise_reduction post_instructions prefix_padding_ms prompt
+        rate retention_ratio silence_duration_ms strength threshold truncation turn_detection
+        workflow_name
+    """,
+    "messages": """
+        allowed_callers allowed_domains bill_to billing_policy blocked_domains budget_tokens
+        cache_control caller citations cited_text city clear_at_least clear_tool_inputs content
+        country data defer_loading description display document_index document_title effort
+        encrypted_index end_block_index end_char_index end_page_number exclude_tools
+        fallback_credit_token format input_schema keep max_tokens max_uses mcp_server_name mode
+        model name prefix_mismatch_behavior region remaining response_inclusion schema
+        search_result_index source speed start_block_index start_char_index start_page_number strict
+        task_budget thinking timezone title token tool_id tools total trigger ttl url user_location
+        value
+    """,
+}

@@ -23,6 +23,10 @@ def to_regex(word):
     return re.compile(start + re.escape(word).replace(r"\*", ".*") + "$")
 
 
+def last_field(path):
+    return re.sub(r"\[.*?]", "", path).rpartition(".")[2]
+
+
 @pytest.mark.parametrize("edge", listed.REFUSED)
 def test_every_place_is_read_or_listed(edges, edge):
     ask, setting, shapes = edges[edge]
@@ -33,11 +37,14 @@ def test_every_place_is_read_or_listed(edges, edge):
         IGNORED: " ".join(listed.HARMLESS.get(edge, {}).values()).split(),
     }
     unlisted, outdated = {pair for pair in fates if pair[1] != READ}, []
+    known = listed.HARMLESS_INSIDE.get(edge, "").split()
     assert len(fates) > len(unlisted)
     for fate, its_words in words.items():
         paths = [path for path, found in fates if found == fate]
         for word in its_words:
             found = {(path, fate) for path in filter(to_regex(word).search, paths)}
+            if fate == IGNORED and word.endswith("*"):
+                found = {pair for pair in found if last_field(pair[0]) in known}
             unlisted -= found
             outdated += [] if found else [word]
     assert not unlisted, f"Read these, refuse them, or list them: {sorted(unlisted)}"
