@@ -75,15 +75,22 @@ class ConversationBuilder:
             call.arguments = arguments
         if not turn.calls:
             self._last_calls = defaultdict(deque)
+        if not call_id or ("id", call_id) in self._last_calls:
+            # Templates, and the remedies for them, find a result's call by its ID.
+            call.id = f"call_{len(self._turns)}_{len(turn.calls)}"
         turn.calls.append(call)
         self._last_parts = turn.parts
-        self._last_calls["name", name].append(call)
+        for known_as in {name, ""}:
+            self._last_calls["name", known_as].append(call)
         if call_id:
             self._last_calls["id", call_id].append(call)
             self._calls_by_id[call_id] = call
 
     def add_result(self, result: ToolResult) -> None:
-        """Gives a result to its call, however late it comes. With no ID, its tool's name counts."""
+        """Gives a result to its call, however late it comes.
+
+        With no ID, its tool's name counts. With neither, it answers the first call that waits.
+        """
         self._open_turn, self._last_parts = None, ()
         result.parts = list(filter(None, result.parts))
         key = ("id", result.call_id) if result.call_id else ("name", result.name)

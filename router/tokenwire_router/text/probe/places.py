@@ -41,9 +41,9 @@ class Trial(NamedTuple):
 def sample(shape: str) -> Messages:
     """Makes a conversation with a message for each letter, and a marker in each capital's.
 
-    The letters are the roles' initials, and: n for a user with a name, e for an empty answer, c for
-    a call, p for a pair of calls, i for a call with a used ID, w for words and a call, t for that
-    with reasoning too, and r for a result.
+    The letters are the roles' initials, and: n for a user with a name, b for an answer with one,
+    e for an empty answer, c for a call, p for a pair of calls, i for a call with a used ID, w for
+    words and a call, t for that with reasoning too, and r for a result.
     """
     messages: Messages = []
     awaited: list[str] = []
@@ -51,8 +51,8 @@ def sample(shape: str) -> Messages:
         kind, label = letter.lower(), f"X{n}" if letter.isupper() else f"x{n}"
         if kind in _ROLES:
             messages.append(message(_ROLES[kind], label))
-        elif kind == "n":
-            messages.append(user(f"x{n}") | {"name": f"probe-{label}"})
+        elif kind in "nb":
+            messages.append((user if kind == "n" else answer)(f"x{n}") | {"name": f"probe-{label}"})
         elif kind == "e":
             messages.append(answer(label) | {"content": ""})
         elif kind == "r":
@@ -67,8 +67,9 @@ def sample(shape: str) -> Messages:
 def _calling(call_ids: list[str], kind: str, label: str) -> Json:
     turn = calling(*call_ids)
     if kind in "wt":
-        thought = {"reasoning_content": "probe-T"} if kind == "t" else {}
-        return turn | thought | {"content": f"probe-{label}"}
+        turn["content"] = f"probe-{label}"
+    if kind == "t":
+        turn["reasoning_content"] = "probe-T"
     for n, call in enumerate(turn["tool_calls"]):
         name, key, text, inner = (f"probe_{label}{n}{part}" for part in range(4))
         call["function"] = {"name": name, "arguments": {key: text, "more": [{"inner": inner}]}}
@@ -97,6 +98,7 @@ def _trials(call_format: CallFormat) -> list[Trial]:
     has_remark = partial(_changes, remarks.remarks_into_own_turn)
     return [
         Trial("the name of a message's author", "N Nau", [reshape.names_into_text]),
+        Trial("the names of several assistants", "uBuBu", [reshape.name_assistants]),
         Trial("several system messages", "SSu", [reshape.join_first_instructions]),
         Trial("a developer message", "Du SDu DSu Duau", [reshape.developer_as_system]),
         Trial("a system message", "SU Suau", [as_user]),
@@ -151,16 +153,21 @@ def find_remedies(
     for n, trial in enumerate(trials):
         if (found := outcome(n, chosen)) != "whole":
             is_usual = found == "lost" or (n in chosen and chosen[n][1])
-            options = (chosen | {n: (remedy, is_usual)} for remedy in trial.remedies)
+            options = [chosen | {n: (remedy, is_usual)} for remedy in trial.remedies]
+            options.append(_without(n, chosen))  # its own remedy may be what loses it
             chosen = next((option for option in options if outcome(n, option) == "whole"), chosen)
     # One loss fails several trials, and most of their remedies would change a prompt for nothing.
     outcomes = all_outcomes(chosen)
     for n in [n for n in sorted(chosen) if chosen[n][1]]:
-        fewer = {other: choice for other, choice in chosen.items() if other != n}
+        fewer = _without(n, chosen)
         if outcome(n, fewer) == outcomes[n] and all_outcomes(fewer) == outcomes:
             chosen = fewer
     losses = [trial.loss for trial, found in zip(trials, outcomes, strict=True) if found == "lost"]
     return replace(_remedies(chosen), losses=tuple(reversed(losses)))  # the plainest cause first
+
+
+def _without(n: int, choice: _Choice) -> _Choice:
+    return {other: chosen for other, chosen in choice.items() if other != n}
 
 
 def _remedies(choice: _Choice) -> Remedies:

@@ -9,7 +9,7 @@ from functools import partial
 import jinja2
 
 from tokenwire_router.conversation import Tool
-from tokenwire_router.text.probe.cuts import find_cut_words
+from tokenwire_router.text.probe.cuts import find_cut_words, find_limits
 from tokenwire_router.text.probe.dialect import DialectProbe
 from tokenwire_router.text.probe.places import find_remedies, sample
 from tokenwire_router.text.probe.samples import SCHEMAS, TOOL, TOOLS, calling, result, user
@@ -17,7 +17,7 @@ from tokenwire_router.text.prompt import reshape
 from tokenwire_router.text.prompt.calls import CallFormat
 from tokenwire_router.text.prompt.control_tokens import Escaper
 from tokenwire_router.text.prompt.messages import Messages, template_tools
-from tokenwire_router.text.prompt.quirks import TemplateQuirks
+from tokenwire_router.text.prompt.quirks import Remedies, TemplateQuirks
 from tokenwire_router.text.prompt.remarks import place_remarks
 from tokenwire_router.text.prompt.tools import ToolFitter
 from tokenwire_router.text.reply.dialects.notations import Literals, Tags
@@ -30,6 +30,10 @@ _ASK = user("Q")
 _ONE_CALL = [_ASK, calling("1") | {"reasoning_content": "probe-T"}, result("1")]
 _MARKED_TOOLS = template_tools([Tool(f"probe_N{n}", f"probe_D{n}", TOOL.parameters) for n in "12"])
 _TOOL_MARKERS = ("probe_N1", "probe_D1", "probe_N2", "probe_D2")
+_LONG_DESCRIPTION = "Try. " * 2000 + "\n\nprobe_D2"
+_MANY_TOOLS = template_tools(
+    [Tool("probe_N1", "probe_D1"), *[TOOL] * 126, Tool("probe_N2", _LONG_DESCRIPTION)]
+)
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "tool_plan", "part")
 # In quotes, it would only be a part that the template has printed as it stands.
 _SHOWN_THOUGHT = re.compile(r"""probe-T(?!['"])""")
@@ -51,17 +55,24 @@ def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
     )
     prompts: dict[str, str | None] = {}  # trials share many of their conversations
 
-    def render(tools: list[Json], messages: Messages) -> str | None:
+    def render_once(tools: list[Json], messages: Messages) -> str | None:
         if not quirks.knows_developer:
             messages = reshape.developer_as_system(messages)
-        messages = quirks.adapt(messages)
+        prompt = probe.render(quirks.adapt(messages), tools, {})
+        return prompt and place_remarks(prompt, quirks.call_format)
+
+    def render(tools: list[Json], messages: Messages) -> str | None:
         if (key := str((tools, messages))) not in prompts:
-            prompt = probe.render(messages, tools, {})
-            prompts[key] = prompt and place_remarks(prompt, quirks.call_format)
+            prompts[key] = render_once(tools, messages)
         return prompts[key]
 
+    chat = sample("uau")
+    if not render_once([], chat) and render_once([], reshape.with_reasoning_key(chat)):
+        quirks = replace(quirks, needs_reasoning_key=True)
     for field in _REASONING_FIELDS if quirks.takes_tools else ():
-        if _SHOWN_THOUGHT.search(render(TOOLS, reshape.with_reasoning_as(field, _ONE_CALL)) or ""):
+        if _SHOWN_THOUGHT.search(
+            render_once(TOOLS, reshape.with_reasoning_as(field, _ONE_CALL)) or ""
+        ):
             quirks = replace(quirks, reasoning_field=field)
             break
     remedies = find_remedies(partial(render, []), quirks.call_format, quirks.takes_tools)
@@ -76,7 +87,16 @@ def find_quirks(probe: DialectProbe, marks: ReplyMarks) -> TemplateQuirks:
     words = [*quirks.reasoning_marks, *_string_literals(probe.source)]
     unescaped = [word for word in words if escaper.escape(word) == word]
     tools = TOOLS if quirks.takes_tools else []
-    return replace(quirks, cut_words=find_cut_words(partial(render, tools), unescaped))
+
+    def with_limits(remedies: Remedies, tools: list[Json]) -> Remedies:
+        return replace(remedies, losses=remedies.losses + find_limits(render_once, tools))
+
+    return replace(
+        quirks,
+        cut_words=find_cut_words(render, tools, unescaped),
+        without_tools=with_limits(quirks.without_tools, []),
+        with_tools=with_limits(quirks.with_tools, tools),
+    )
 
 
 def _with_tool_quirks(
@@ -84,14 +104,15 @@ def _with_tool_quirks(
 ) -> TemplateQuirks:
     """Learns what the template does when it is given tools."""
 
-    def render_or_lose(messages: Messages) -> str | None:
+    def render_or_lose(messages: Messages, tools: list[Json] = _MARKED_TOOLS) -> str | None:
         """A prompt without the tools counts as one that has lost everything."""
-        prompt = render(_MARKED_TOOLS, messages)
+        prompt = render(tools, messages)
         return prompt and (prompt if all(m in prompt for m in _TOOL_MARKERS) else "")
 
     remedies = find_remedies(partial(render, _MARKED_TOOLS), quirks.call_format, takes_calls=True)
     keeping_tools = find_remedies(render_or_lose, quirks.call_format, takes_calls=True)
     is_hidden = "" in (render_or_lose(sample(shape)) for shape in ("u", "su", "uau", "ucr"))
+    is_hidden |= render_or_lose([_ASK], _MANY_TOOLS) == ""
     if is_hidden or len(keeping_tools.losses) > len(remedies.losses):
         return replace(quirks, with_tools=remedies, shows_tools=False)
     fitter = ToolFitter(lambda tool: render([tool], [_ASK]))

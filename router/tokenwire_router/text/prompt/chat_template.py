@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from tokenwire_router.conversation import Conversation, Tool, Turn
 from tokenwire_router.errors import bad_request, quoted, unsupported_because
 from tokenwire_router.text.prompt import reshape
-from tokenwire_router.text.prompt.control_tokens import Escaper
+from tokenwire_router.text.prompt.control_tokens import Escaper, restore_escapes
 from tokenwire_router.text.prompt.instructions import (
     add_instructions,
     describe_format,
@@ -48,8 +48,8 @@ class ChatTemplate:
         all_remedies = quirks.with_tools.fallback + quirks.without_tools.fallback
         self._carries_remarks = remarks_into_names in all_remedies
         own_marks = (REMARK_MARK,) if self._carries_remarks else ()
-        self._escaper = Escaper(quirks.control_tokens + own_marks)
-        self._reply_escaper = Escaper(quirks.reply_control_tokens + own_marks)
+        self._escaper = Escaper(quirks.control_tokens + own_marks, guards_ends=True)
+        self._reply_escaper = Escaper(quirks.reply_control_tokens + own_marks, guards_ends=True)
         self._shield = Shield(quirks.cut_words, quirks.reasoning_marks)
         self._fitter = ToolFitter(lambda tool: self._try([_QUESTION], [tool], {}))
 
@@ -77,14 +77,16 @@ class ChatTemplate:
             "add_generation_prompt": conversation.add_generation_prompt,
             "continue_final_message": is_continued,
         }
-        for offered in self._forms_of(tools):
+        for form in self._forms_of(tools):
+            offered = self._shield.protect_tools(escape(form))
             for variant in remedies.variants(messages):
                 adapted = quirks.adapt(self._shield.protect(variant, is_continued))
                 try:
-                    prompt = self._runner.run(adapted, escape(offered), variables)
+                    prompt = self._runner.run(adapted, offered, variables)
                 except Exception as error:  # a template is a program, and may raise anything
                     refusal = str(error)[:300]
                     continue
+                prompt = restore_escapes(prompt, (messages, tools, variables))
                 if self._carries_remarks:
                     return place_remarks(prompt, quirks.call_format)
                 return prompt
@@ -147,5 +149,5 @@ class ChatTemplate:
     def _escape(self, message: Json) -> Json:
         escaped: Json = self._escaper.escape(message)
         if message["role"] == "assistant" and escaped["content"] != message["content"]:
-            escaped["content"] = self._reply_escaper.escape(message["content"])
+            escaped |= self._reply_escaper.escape({"content": message["content"]})
         return escaped

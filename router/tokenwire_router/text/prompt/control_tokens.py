@@ -12,6 +12,7 @@ import msgspec
 from tokenizers import Tokenizer, pre_tokenizers
 
 _BREAK = "\ufdd0"
+_SPELT_BREAK = ascii(_BREAK).strip("'")
 
 
 def teach_escapes(tokenizer: Tokenizer, is_byte_level: bool) -> None:
@@ -26,17 +27,34 @@ def is_escaped(text: str) -> bool:
     return _BREAK in text
 
 
+def restore_escapes(prompt: str, sent: Any) -> str:
+    """Mends the escapes that a template has spelt out, as it does when it prints a Python list.
+
+    It changes nothing if the client's own text, which is in `sent`, has that spelling too.
+    """
+    if _SPELT_BREAK not in prompt or _SPELT_BREAK.encode() in msgspec.json.encode(sent):
+        return prompt
+    return prompt.replace(_SPELT_BREAK, _BREAK)
+
+
 class Escaper:
     """Escapes a set of control tokens wherever a client's text holds one."""
 
-    def __init__(self, tokens: Iterable[str]) -> None:
+    def __init__(self, tokens: Iterable[str], *, guards_ends: bool = False) -> None:
+        """`guards_ends` also escapes the start of a token at the end of a text.
+
+        What a template writes next may complete it, as the `>` of `<function=NAME>` would.
+        """
         # Some vocabularies add runs of spaces or newlines as tokens. Those are ordinary text.
         self._tokens = {text for text in tokens if len(text) > 1 and not text.isspace()}
         self._lengths = {len(text) for text in self._tokens}
         # There can be thousands of tokens, but they begin in only a few ways.
         openings = {f"{re.escape(text[0])}(?={re.escape(text[1])})" for text in self._tokens}
         self._opening = re.compile("|".join(sorted(openings)) or "(?!)")
-        starts = {re.escape(msgspec.json.encode(text[:3])[1:-1]) for text in self._tokens}
+        self._unfinished = _beginnings(self._tokens) if guards_ends else set()
+        self._longest_unfinished = max(map(len, self._unfinished), default=0)
+        starts = {_json_pattern(text[:3]) for text in self._tokens}
+        starts |= {_json_pattern(s) + rb'(?: |\\[nrt])*"' for s in self._unfinished if len(s) < 3}
         self._in_json = re.compile(b"|".join(sorted(starts)) or b"(?!)")
 
     def escape(self, value: Any) -> Any:
@@ -44,11 +62,13 @@ class Escaper:
         # Most values hold nothing like a control token, and their JSON shows that at a glance.
         return self._walk(value) if self._in_json.search(msgspec.json.encode(value)) else value
 
-    def _walk(self, value: Any) -> Any:
+    def _walk(self, value: Any, key: str = "") -> Any:
         if isinstance(value, str):
-            return self._opening.sub(self._break_token, value)
+            # Only another message could complete a lone "<", which in a schema is an operator.
+            shortest = 1 if key.endswith("content") else 2
+            return self._guard_end(self._opening.sub(self._break_token, value), shortest)
         if isinstance(value, dict):
-            return {self._walk(key): self._walk(item) for key, item in value.items()}
+            return {self._walk(name): self._walk(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [self._walk(item) for item in value]
         return value
@@ -57,3 +77,25 @@ class Escaper:
         text, start = opening.string, opening.start()
         is_control = any(text[start : start + n] in self._tokens for n in self._lengths)
         return opening[0] + _BREAK if is_control else opening[0]
+
+    def _guard_end(self, text: str, shortest: int) -> str:
+        trimmed = text.rstrip()  # as many templates do
+        tail = trimmed[-self._longest_unfinished :] if self._unfinished else ""
+        endings = (tail[-n:] for n in range(shortest, len(tail) + 1))
+        if tail.isidentifier() or self._unfinished.isdisjoint(endings):
+            return text
+        return trimmed + _BREAK + text[len(trimmed) :]
+
+
+def _beginnings(tokens: Iterable[str]) -> set[str]:
+    """The unfinished forms of tokens, except those with which ordinary text often ends."""
+    return {
+        token[:length]
+        for token in tokens
+        if not (token[0].isidentifier() or token[0].isdigit())
+        for length in range(1 if token[0] in "<[" else 2, len(token))
+    }
+
+
+def _json_pattern(text: str) -> bytes:
+    return re.escape(msgspec.json.encode(text)[1:-1])

@@ -44,18 +44,21 @@ class TemplateQuirks:
     needs_text_arguments: bool  # a call's arguments as JSON text, in place of an object
     thinking: ThinkingControls
     reasoning_field: str = "reasoning_content"  # where it looks for earlier reasoning
+    needs_reasoning_key: bool = False  # in every message of the assistant's
     reasoning_marks: tuple[str, str] = ("", "")
     shows_tools: bool = True  # their names and descriptions
     rewrites_schemas: bool = False  # so it may hide parts of them
     without_tools: Remedies = Remedies()  # a template may take another course when it has tools
     with_tools: Remedies = Remedies()
-    cut_words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by a message's role
+    cut_words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # as `Shield` takes them
     control_tokens: tuple[str, ...] = ()  # escaped in a client's text
     reply_control_tokens: tuple[str, ...] = ()  # those of them that are escaped in a reply too
     turn_tokens: tuple[str, ...] = ()  # those of them that part one turn from the next
 
     def adapt(self, messages: Messages) -> Messages:
         """Lays out reasoning and calls as the template reads them."""
+        if self.needs_reasoning_key:
+            messages = reshape.with_reasoning_key(messages)
         if self.reasoning_field != "reasoning_content":
             messages = reshape.with_reasoning_as(self.reasoning_field, messages)
         messages = reshape.with_call_ids(messages, self.call_ids)

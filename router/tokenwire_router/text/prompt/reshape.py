@@ -71,6 +71,10 @@ def with_reasoning_as(form: str, messages: Messages) -> Messages:
     return [moved(m) if "reasoning_content" in m else m for m in messages]
 
 
+def with_reasoning_key(messages: Messages) -> Messages:
+    return [{"reasoning_content": ""} | m if m["role"] == "assistant" else m for m in messages]
+
+
 def developer_as_system(messages: Messages) -> Messages:
     if all(message["role"] != "developer" for message in messages):
         return messages
@@ -108,11 +112,18 @@ def instructions_into_last_user(last_role: str, messages: Messages) -> Messages:
 
 def names_into_text(messages: Messages) -> Messages:
     """Begins a message with its author's name, but not the model's own, which it would imitate."""
+    return [_named(m) if "name" in m and m["role"] not in _MODELS_SIDE else m for m in messages]
 
-    def named(message: Json) -> Json:
-        return {"role": message["role"], "content": f"{message['name']}: {message['content']}"}
 
-    return [named(m) if "name" in m and m["role"] not in _MODELS_SIDE else m for m in messages]
+def name_assistants(messages: Messages) -> Messages:
+    """Begins the assistants' texts with their names, if there are several to tell apart."""
+    names = {m["name"] for m in messages if "name" in m and m["role"] == "assistant"}
+    if len(names) < 2:
+        return messages
+    return [
+        _named(m) if "name" in m and m["role"] == "assistant" and m["content"] else m
+        for m in messages
+    ]
 
 
 def begin_with_user(messages: Messages) -> Messages:
@@ -172,9 +183,16 @@ def num_first_instructions(messages: Messages) -> int:
     return next((n for n, m in enumerate(messages) if m["role"] not in _INSTRUCTING), len(messages))
 
 
+def _named(message: Json) -> Json:
+    named = message | {"content": f"{message['name']}: {message['content']}"}
+    del named["name"]
+    return named
+
+
 def _joined(messages: Messages) -> Json:
     if len(messages) == 1:
         return messages[0]
+    messages = names_into_text(messages)
     joined = {"role": messages[0]["role"]}
     for key in ("content", "reasoning_content"):
         if parts := [message[key] for message in messages if key in message]:

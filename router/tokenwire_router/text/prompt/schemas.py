@@ -16,6 +16,7 @@ HOLDS_NAMED_SCHEMAS = frozenset(
 )
 _MOST_INLINED_NODES = 1000
 _MOST_INLINED_CHARS = 1 << 16
+_MOST_GROWTH = 4  # a small request is planned on the event loop, and has to stay small
 _DEEPEST_INLINED = 32
 
 
@@ -29,6 +30,7 @@ def inline_references(root: Json) -> Json:
     It gives `root` itself if that cannot be done within bounds.
     """
     num_nodes = num_chars = 0
+    most_chars = min(_MOST_INLINED_CHARS, _MOST_GROWTH * len(str(root)))
 
     def inline(schema: Json, depth: int) -> Json:
         nonlocal num_nodes, num_chars
@@ -39,7 +41,7 @@ def inline_references(root: Json) -> Json:
         if "$ref" in rest:
             target = _resolve(root, rest.pop("$ref"))
             num_chars += len(str(target))
-            if num_chars > _MOST_INLINED_CHARS:
+            if num_chars > most_chars:
                 raise _CannotInlineError
             return inline(_merged(target, rest), depth + 1)
         for keyword in ("anyOf", "oneOf", "allOf"):
