@@ -131,6 +131,15 @@ async def test_with_published_templates(name):
         await check_every_budget(family, tools)
 
 
+async def test_nothing_is_inserted_after_the_token_that_ends_the_reply():
+    tokenizer = own_family("hermes").tokenizer
+    plan = await plan_constrained(tokenizer, 1, {}, fields=STRICT_TOOL)
+    [end] = plan.end_token_ids
+    token_ids = [*tokenizer.encode(f"<think>{THOUGHT}"), end]
+    for plan.thinking_budget in range(len(token_ids) + 1):
+        assert end not in (await play(plan, token_ids) or ()), plan.thinking_budget
+
+
 async def test_where_workers_cannot_resume_grammars_the_budget_is_refused_by_name():
     tokenizer = own_family("hermes").tokenizer
     with pytest.raises(Failure) as refusal:

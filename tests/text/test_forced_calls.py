@@ -10,6 +10,7 @@ from llguidance import LLMatcher, LLTokenizer
 
 from tests.support.families import WRITINGS, own_family
 from tests.text.replies import read, tool
+from tests.text.token_replies import Got, Model
 from tokenwire_protos.validation import RequestError
 from tokenwire_router.text.reply.decoder import TextDecoder
 from tokenwire_router.text.reply.grammar import write_grammar
@@ -153,3 +154,22 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_its_cause(name, schema
     strict["function"]["strict"] = True
     with pytest.raises(RequestError, match=cause):
         new_matcher(own_family(name), [strict])
+
+
+@pytest.mark.parametrize("limits", [{}, {"maxLength": 999}])
+@pytest.mark.parametrize("name", ["glm-4.7", "gemma4", "kimi-k3", "hy3"])
+async def test_a_forced_value_may_spell_the_marks_that_have_tokens(name, limits):
+    family, writing = own_family(name), WRITINGS[name]
+    model, tools = Model.of(family), [tool("f", a={"type": "string"} | limits)]
+    quoted = "Hm.".join(writing.thought) + writing.write(("f", {"a": "1"}))
+    spelt = model.spell(quoted)
+    text = spelt.join(writing.thought) + writing.write(("f", {"a": spelt}))
+    assert allows(family, text, tools)
+    assert await model.write(text, tools) == Got(quoted, "", [("f", {"a": quoted})], "tool_calls")
+
+
+def test_a_forced_value_cannot_hold_a_token_that_llguidance_takes_for_text():
+    writing, tools = WRITINGS["minimax-m3"], [tool("f", a={"type": "string"})]
+    for value, is_allowed in [("a<b", True), (f"a{writing.marks[0]}b", False)]:
+        text = writing.write(("f", {"a": value}))
+        assert allows(own_family("minimax-m3"), text, tools) == is_allowed

@@ -11,6 +11,7 @@ from tests.support.families import END_TOKEN, WRITINGS, Family, own_family
 from tests.text.replies import tool
 from tests.text.test_token_loop import Reply
 from tests.text.token_replies import Got, Model, play
+from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import RawPrompts
 from tokenwire_router.text.reply.dialects.pending_call import PendingCall
@@ -203,6 +204,19 @@ async def test_min_tokens_that_end_in_the_reasoning_exempt_no_content():
     model = model_of(opens_thought=True)
     got = await model.write("Hm, well.</think>A, B", stop_strings=[","], min_tokens=5)
     assert got == Got("Hm, well.", "A")
+
+
+async def test_content_that_a_stop_string_holds_has_logprobs_after_hidden_reasoning():
+    model, named = model_of(), []
+    plan = await model.plan(includes_reasoning=False, stop_strings=["Yes!"])
+    plan.request = replace(plan.request, top_logprobs=0)
+    reply = await Reply().run(plan, "calls")
+    reply.writer.add_logprob = lambda logprob: named.append(logprob.token)
+    token_ids = model.encode("<think>Hm.</think>Yes, so.")
+    reply.generation.logprobs += [pb.TokenLogprobs()] * len(token_ids)
+    reply.play([(token_ids, 0)])
+    await reply.finish()
+    assert "".join(named) == "Yes, so."
 
 
 class TestReasoningThatIsNeverClosed:

@@ -98,7 +98,7 @@ class Choice(Listener):
             if self._reader.sections.is_closed:
                 self._generation.stop()
                 break
-            if self._may_close_reasoning and self._is_budget_spent():
+            if self._may_close_reasoning and self._is_budget_spent(token_id):
                 self._write(texts, now)
                 self._close_reasoning(now)
                 return
@@ -225,15 +225,19 @@ class Choice(Listener):
 
         A token that brings no event yet counts with the text before it, or at first as reasoning.
         """
-        if events and not self._plan.request.includes_reasoning:
-            self._hides_logprobs = self._reader.sections.is_reasoning
+        sections = self._reader.sections
+        is_placed = events or sections.flowing is CONTENT  # a stop string may hold its event
+        if is_placed and not self._plan.request.includes_reasoning:
+            self._hides_logprobs = sections.is_reasoning
         if not self._hides_logprobs and token_id not in self._plan.end_token_ids:
             self._writer.add_logprob(describe_token(self._plan.vocabulary, token_id, scores))
 
-    def _is_budget_spent(self) -> bool:
+    def _is_budget_spent(self, last_id: int) -> bool:
         """Whether the model has reasoned for as long as it may, and can be stopped here."""
         plan, sections = self._plan, self._reader.sections
         if not sections.is_reasoning or sections.num_reasoning_tokens < plan.thinking_budget:
+            return False
+        if last_id in plan.end_token_ids:
             return False
         max_tokens = plan.request.max_tokens
         leaves_room = max_tokens is None or self._num_tokens + len(plan.closer_ids) < max_tokens

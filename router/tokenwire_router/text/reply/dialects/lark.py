@@ -62,11 +62,18 @@ class Rules:
         return self.rule(" ".join(filter(None, parts))) if text else ""
 
     def text_until(self, closer: str, excluded: Iterable[str], shapes: Iterable[str] = ()) -> str:
-        """Free text that fits each of `shapes` and holds nothing `excluded`, and then `closer`."""
-        # Made of ordinary tokens, a mark would end the text for the reader alone.
-        shaped = " & ".join(shapes)
-        text = f"{shaped} & {_avoiding(excluded)}" if shaped else without(ANY_TEXT, excluded)
-        return self.text_then(text, closer)
+        """Free text that fits each of `shapes` and holds no `excluded` mark, and then `closer`."""
+        marks, parts = list(filter(self._may_be_in_text, excluded)), list(shapes)
+        if parts and marks:
+            return self.text_then(" & ".join([*parts, _avoiding(marks)]), closer)
+        return self.text_then(without(" & ".join(parts) or ANY_TEXT, marks), closer)
+
+    def _may_be_in_text(self, mark: str) -> bool:
+        """Whether a lexeme could match what the reader takes for `mark`.
+
+        The reader knows a mark by its token, and llguidance keeps a `<token>` out of any lexeme.
+        """
+        return not any(token[0] + token[-1] == "<>" for token in self._marks.findall(mark))
 
     def text_then(self, text: str, mark: str) -> str:
         """What fits the lexeme `text`, and then `mark`, whose plain start joins that lexeme."""
