@@ -63,7 +63,9 @@ def test_only_a_call_is_held_to_anything(name, kind_of_marks):
     (opener, closer), write = writing.thought, writing.write
     answer = 'A <td>, <b>\n    {"é": [1]}'.join(writing.answer)
     thought = f"{opener}Hm, <td>.{closer}"
-    assert can_be_free(spec) and not spec.is_constrained
+    has_token = kind_of_marks != "text" and name != "nemotron-v2"
+    assert can_be_free(spec, family.tokenizer.added_token_ids) == has_token
+    assert not spec.is_constrained
     assert allows("") and allows(answer) and allows(thought + answer) and allows(opener + "Hm.")
     assert allows(write(GOOD)) and allows(thought + write(GOOD))
     assert allows(answer + "\n" + write(GOOD) + "Done.")
@@ -106,7 +108,8 @@ def test_whatever_is_allowed_holds_only_valid_calls(name):
 
 @pytest.mark.parametrize("name", WITHOUT_OPENER)
 def test_calls_with_no_opener_have_no_such_grammar(name):
-    assert not can_be_free(own_family(name).reply_spec([PAY]))
+    family = own_family(name)
+    assert not can_be_free(family.reply_spec([PAY]), family.tokenizer.added_token_ids)
 
 
 @pytest.mark.slow
@@ -120,4 +123,5 @@ def test_a_published_familys_own_reply_is_allowed_with_each_end_token(name):
         thought = thought.removeprefix(writing.thought[0])
     for reply in ("Paid.".join(writing.answer), writing.write(GOOD)):
         assert all(walks(matcher, [*encode(thought + reply), n]) for n in end_ids(family))
-    assert can_be_free(spec) and not walks(matcher, encode(thought + writing.write(BAD)))
+    assert not walks(matcher, encode(thought + writing.write(BAD)))
+    assert can_be_free(spec, family.tokenizer.added_token_ids) == (name != "nemotron-nano-v2")

@@ -50,8 +50,8 @@ class GrammarRequest:
         # An agent is not to lose failover by it, and these options would fight it over the end.
         self._may_be_free = (
             pb.FEATURE_RESUMED_GRAMMAR in version.model.features
-            and not (request.ignore_eos or request.min_tokens)
-            and can_be_free(spec)
+            and not (spec.is_constrained or request.ignore_eos or request.min_tokens)
+            and can_be_free(spec, version.tokenizer.added_token_ids)
         )
         tools = [(tool.name, tool.parameters, tool.is_strict) for tool in spec.tools]
         schemas = msgspec.json.encode([tools, self._schema, self._is_strict])

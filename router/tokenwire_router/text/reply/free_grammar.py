@@ -14,10 +14,15 @@ from tokenwire_router.text.reply.grammar import write_arguments, write_call
 from tokenwire_router.text.reply.spec import ReplySpec
 
 
-def can_be_free(spec: ReplySpec) -> bool:
-    """Whether a grammar can tell where the calls of this reply begin."""
-    is_read_otherwise = spec.response_template or spec.start_of_reply
-    return bool(spec.syntaxes and _has_opener(spec.syntaxes[0]) and not is_read_otherwise)
+def can_be_free(spec: ReplySpec, added_token_ids: Mapping[str, int]) -> bool:
+    """Whether a grammar can tell where the calls of this reply begin.
+
+    That takes a token in their opener. Without one, it would make a call of a mere mention.
+    """
+    if spec.response_template or spec.start_of_reply or not spec.syntaxes:
+        return False
+    opener, marks = spec.syntaxes[0].opening_mark, spec.mark_ids(added_token_ids)
+    return _has_opener(spec.syntaxes[0]) and any(mark in opener for mark in marks)
 
 
 def write_free_grammar(
