@@ -63,6 +63,16 @@ def test_the_library_renders_if_its_private_function_fails_the_trial(monkeypatch
     assert_renders_as_the_library_does(CHAT_MODELS["hermes"].template, is_direct=False)
 
 
+def test_a_field_is_found_as_jinja_finds_it():
+    fields = (
+        "{{ m.role }} {{ m.absent is defined }} {{ m.items is callable }} {{ m.pop is defined }}"
+    )
+    assert_renders_as_the_library_does(
+        "{{ messages[-1].content }}{{ messages[0].content }}{% for m in "
+        "[{'role': 1, 'items': 2, 'pop': 3}] %}" + fields + "{% endfor %}"
+    )
+
+
 def test_published_templates(reference_data):
     paths = list(reference_data.glob("families/*/chat_template.jinja"))
     assert paths

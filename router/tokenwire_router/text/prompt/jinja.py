@@ -4,6 +4,7 @@ Those would be a third of the cost of a long agent turn. Leaving them out takes 
 of transformers, so a trial at start-up shows that it still gives the same prompt.
 """
 
+import inspect
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from tokenwire_router.typedefs import Json
 
 log = logging.getLogger(__name__)
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 _TRIAL_TEMPLATE = "{{ eos_token }}{{ [messages, tools, documents, note] | tojson }}"
 
 
@@ -61,8 +63,19 @@ class TemplateRunner:
 
 
 def _compile(source: str) -> Template:
-    template: Template = chat_template_utils._compile_jinja_template(source)
+    # Past the library's cache, so that the changes below stay ours.
+    template: Template = inspect.unwrap(chat_template_utils._compile_jinja_template)(source)
     template.globals = dict(template.globals)  # each rendering copies them, slowly from a ChainMap
+    environment: Any = template.environment
+    get_any = environment.getattr
+
+    def get_field(value: Any, name: str) -> Any:
+        """Jinja's `message.role`, without the exception that it raises on the way for each dict."""
+        if type(value) is dict and name in value and name not in _DICT_ATTRIBUTES:
+            return value[name]
+        return get_any(value, name)
+
+    environment.getattr = get_field
     return template
 
 
