@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import itertools
 import json
 import resource
@@ -59,8 +60,8 @@ class Bench:
             if len(routers) == 1:
                 routers["SMG"] = start_smg(cluster, script, 0, *smg, model=model)
                 routers["SMG, one thread"] = start_smg(cluster, script, 1, *smg, model=model)
-            for _ in range(self.num_runs):
-                for name, router in routers.items():
+            for run in range(self.num_runs):
+                for name, router in in_turn(routers, run):
                     for figure, value in (await load(router)).items():
                         figures[figure][name].append(value)
                 if floor:
@@ -176,12 +177,12 @@ class Bench:
         with Cluster() as cluster:
             script = {"sequences": [[100]], "prefill_s": 20}
             routers = self.start_ours(cluster, script, model=long_context_model(cluster))
-            for prompt in prompts(5 * self.num_runs, 9000):
+            for run, prompt in enumerate(prompts(5 * self.num_runs, 9000)):
                 await asyncio.sleep(0.05)
                 started_at = time.perf_counter()
                 encoder.encode(prompt)
                 tokenizing.append((time.perf_counter() - started_at) * 1e3)
-                for name, router in routers.items():
+                for name, router in in_turn(routers, run):
                     await asyncio.sleep(0.05)
                     first_bytes[name].append(await loads.first_byte_ms(router, prompt))
         measure = "First byte, 9,000-token prompt, 20 s prefill"
@@ -220,6 +221,11 @@ class Bench:
         self.report_against_others(measure, "µs", of_long, if_alone=beside)
 
 
+def in_turn(contenders, run):
+    """Their names and values, in an order that alternates, since going first has a price."""
+    return list(contenders.items())[:: -1 if run % 2 else 1]
+
+
 def summary(values):
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
@@ -253,10 +259,12 @@ async def main():
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
+    gc.disable()  # a pause of the clients would count against a router
     bench = Bench(arguments.quick, arguments.runs, arguments.against)
     print("| Measure | tokenwire: median (range) | Against | Ratio |\n|---|---|---|---|")
     for part in arguments.only:
         await getattr(bench, part)()
+        gc.collect()
     if arguments.json:
         arguments.json.write_text(json.dumps(bench.rows))
 
