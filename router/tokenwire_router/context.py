@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from tokenwire_router.errors import Failure
 
+DEFAULT_TENANT = "default"
+
 _SAFE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
 _MAX_ATTEMPTS = 256
 
@@ -28,6 +30,7 @@ class RequestContext:
     id: str
     route: str
     started_at: float = field(default_factory=time.monotonic)
+    tenant: str = DEFAULT_TENANT  # whose key it brought
     session_key: str = ""  # from its headers
     operation: str | None = None  # as OpenTelemetry names them, such as "chat"
     model: str | None = None
