@@ -15,8 +15,8 @@ from tests.support.audio import (
     snr_db,
     tone,
 )
-from tokenwire_router.speech.audio.encoder import AudioEncoder
-from tokenwire_router.speech.audio.formats import FORMATS
+from tokenwire_router.audio.encoder import AudioEncoder
+from tokenwire_router.audio.formats import FORMATS
 
 # With no header to say so, a player cannot tell a lossy encoder's delay and padding from sound.
 PADDING_S = {"mp3": 0.08, "aac": 0.09}

@@ -42,7 +42,7 @@ from tests.support.speech import (
     utterance,
     waveform,
 )
-from tokenwire_router.speech.audio.formats import FORMATS
+from tokenwire_router.audio.formats import FORMATS
 
 TARA = {"model": "orpheus", "voice": "tara", "sample_rate": None}
 TEXT_MODEL = CHAT_MODELS["hermes"]

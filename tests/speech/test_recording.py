@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.audio import assert_same_waveform, ffmpeg, pitch_hz, snr_db, to_wav, tone
-from tokenwire_router.speech.audio.recording import RecordingError, read_recording
+from tokenwire_router.audio.recording import RecordingError, read_recording
 
 VOICE = tone(2)
 SPEECH = tone(8) * (0.6 + 0.4 * np.sign(tone(8, hertz=2)))  # loud and soft by turns

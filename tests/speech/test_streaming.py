@@ -28,7 +28,7 @@ from tests.support.speech import (
     utterance,
     waveform,
 )
-from tokenwire_router.speech.audio.formats import FORMATS
+from tokenwire_router.audio.formats import FORMATS
 
 SEQUENCES = [utterance(), utterance(9), RUNAWAY]
 TIMING = {"prefill_s": 0.3, "step_s": 0.02, "tokens_per_step": 5}

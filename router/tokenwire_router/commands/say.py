@@ -13,6 +13,7 @@ import click
 import msgspec
 
 from tokenwire_common.commands import CONTEXT_SETTINGS, require_extra
+from tokenwire_router.audio.formats import FORMATS
 from tokenwire_router.commands.connection import (
     ApiError,
     ClientError,
@@ -20,7 +21,6 @@ from tokenwire_router.commands.connection import (
     connection_flags,
 )
 from tokenwire_router.commands.text_input import read_text, split_text
-from tokenwire_router.speech.audio.formats import FORMATS
 from tokenwire_router.speech.preprocess.layout import PARAGRAPH_PAUSE_S
 
 _EXTENSIONS = ", ".join(f".{name}" for name in FORMATS)
@@ -155,7 +155,7 @@ def _download_and_join(
     require_extra("speech", "av", "soxr")
     import numpy as np
 
-    from tokenwire_router.speech.audio.encoder import AudioEncoder
+    from tokenwire_router.audio.encoder import AudioEncoder
 
     audio_format = FORMATS[request["response_format"]]
     rate = audio_format.default_rate

@@ -9,8 +9,8 @@ from typing import IO
 import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.audio.formats import AudioFormat
 from tokenwire_router.conversation import Conversation, Turn
-from tokenwire_router.speech.audio.formats import AudioFormat
 from tokenwire_router.speech.options import SpeechOptions
 
 

@@ -7,9 +7,9 @@ from typing import IO
 
 import numpy as np
 
+from tokenwire_router.audio.encoder import AudioEncoder, Samples
+from tokenwire_router.audio.formats import AudioFormat
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.speech.audio.encoder import AudioEncoder, Samples
-from tokenwire_router.speech.audio.formats import AudioFormat
 from tokenwire_router.speech.codec_stream import Playback
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.model import Speaker

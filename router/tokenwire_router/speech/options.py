@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
+from tokenwire_router.audio.formats import FORMATS, AudioFormat
 from tokenwire_router.errors import bad_request, quoted
-from tokenwire_router.speech.audio.formats import FORMATS, AudioFormat
 
 SampleRate = Annotated[int, msgspec.Meta(ge=8_000, le=48_000)]
 

@@ -17,12 +17,12 @@ from tokenwire_router.api.http.body import read_json
 from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.stream import ClientStream
+from tokenwire_router.audio.formats import AudioFormat
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.speech import admit_speech
 from tokenwire_router.errors import Failure, bad_request, unsupported
 from tokenwire_router.runtime.limits import MAX_SPEECH_CHARS, MAX_UNREAD_BYTES
-from tokenwire_router.speech.audio.formats import AudioFormat
 from tokenwire_router.speech.events import SpeechSink, SpokenSegment
 from tokenwire_router.speech.options import SpeechOptions
 from tokenwire_router.speech.text_feed import TextFeed

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tokenwire_router.api.structs import ToolName
+from tokenwire_router.audio.formats import FORMATS, AudioFormat
 from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
-from tokenwire_router.speech.audio.formats import FORMATS, AudioFormat
 from tokenwire_router.speech.options import SpeechOptions
 from tokenwire_router.typedefs import Json
 

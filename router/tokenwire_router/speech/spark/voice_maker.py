@@ -6,13 +6,13 @@ from collections import defaultdict
 
 from msgspec.structs import asdict
 
+from tokenwire_router.audio.recording import RecordingError, read_recording
 from tokenwire_router.bicodec.spec import GLOBAL_CODES_PER_VOICE, SAMPLE_RATE, SPEAKER_CLIP_S
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.speech.audio.recording import RecordingError, read_recording
 from tokenwire_router.speech.codec import Codec
 from tokenwire_router.speech.spark.prompts import SparkPrompts
 from tokenwire_router.speech.voice_store import (

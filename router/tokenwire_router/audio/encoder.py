@@ -10,7 +10,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from tokenwire_router.speech.audio.formats import AudioFormat
+from tokenwire_router.audio.formats import AudioFormat
 
 Samples = NDArray[np.float32]
 

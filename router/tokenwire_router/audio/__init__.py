@@ -1,0 +1,1 @@
+"""Audio files and sample rates, for speaking and listening alike."""

@@ -1,0 +1,1 @@
+"""From sound to text: voice detection, and transcription by a model at the workers."""

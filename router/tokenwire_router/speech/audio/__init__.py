@@ -1,1 +1,0 @@
-"""Audio files: writing a reply, and reading a recording."""
