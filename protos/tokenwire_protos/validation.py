@@ -18,6 +18,7 @@ MAX_REQUEST_ID_CHARS = 128
 MAX_CACHE_SALT_CHARS = 1024
 MAX_GRAMMAR_BYTES = 512 << 10
 GRAMMAR_TIMEOUT_S = 5
+BYTES_PER_SAMPLE = 2
 
 GRPC_STATUS = {
     pb.ERROR_CODE_INVALID_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
@@ -60,6 +61,7 @@ def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
     """Raises `RequestError` unless `model` can serve `request`."""
     check_model_name(request.model, model)
     _check_lengths(request, model)
+    _check_audio(len(request.audio), model)
     _check_sampling(request.sampling, model)
     check_features(request, model)
     _check_count("stop_token_ids", request.stop_token_ids, MAX_STOP_TOKEN_IDS)
@@ -120,6 +122,24 @@ def _check_lengths(request: pb.GenerateRequest, model: pb.Model) -> None:
             raise RequestError("max_tokens must be at least 1.", "max_tokens")
         if request.min_tokens > request.max_tokens:
             raise RequestError("min_tokens must not exceed max_tokens.", "min_tokens")
+
+
+def _check_audio(num_bytes: int, model: pb.Model) -> None:
+    if not model.max_audio_samples:
+        if num_bytes:
+            raise RequestError(f"The model {model.name!r} takes no audio.", "audio")
+        return
+    num_samples, spare = divmod(num_bytes, BYTES_PER_SAMPLE)
+    if not num_bytes:
+        raise RequestError(f"The model {model.name!r} needs audio in every request.", "audio")
+    if spare:
+        raise RequestError(f"audio must be 16-bit samples, but has {num_bytes} bytes.", "audio")
+    if num_samples > model.max_audio_samples:
+        raise RequestError(
+            f"audio has {num_samples} samples; the limit is {model.max_audio_samples}, which is "
+            f"{model.max_audio_samples / model.sample_rate:g} s.",
+            "audio",
+        )
 
 
 def _check_sampling(sampling: pb.Sampling, model: pb.Model) -> None:

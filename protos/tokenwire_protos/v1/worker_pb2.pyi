@@ -103,6 +103,10 @@ class _ModelKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     """The language model of a Spark-TTS checkpoint, whose tokens are BiCodec codes."""
     MODEL_KIND_ORPHEUS: _ModelKind.ValueType  # 3
     """Orpheus or a model derived from it, whose tokens are SNAC codes."""
+    MODEL_KIND_WHISPER: _ModelKind.ValueType  # 4
+    """Whisper or a model derived from it, which transcribes a request's audio. prompt_ids are its
+    decoder's prompt.
+    """
 
 class ModelKind(_ModelKind, metaclass=_ModelKindEnumTypeWrapper): ...
 
@@ -112,6 +116,10 @@ MODEL_KIND_SPARK_TTS: ModelKind.ValueType  # 2
 """The language model of a Spark-TTS checkpoint, whose tokens are BiCodec codes."""
 MODEL_KIND_ORPHEUS: ModelKind.ValueType  # 3
 """Orpheus or a model derived from it, whose tokens are SNAC codes."""
+MODEL_KIND_WHISPER: ModelKind.ValueType  # 4
+"""Whisper or a model derived from it, which transcribes a request's audio. prompt_ids are its
+decoder's prompt.
+"""
 global___ModelKind = ModelKind
 
 class _Feature:
@@ -159,6 +167,7 @@ class GenerateRequest(google.protobuf.message.Message):
     GRAMMAR_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     CACHE_SALT_FIELD_NUMBER: builtins.int
+    AUDIO_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A name or alias from Describe. May be empty where only one model is served."""
     max_tokens: builtins.int
@@ -178,6 +187,11 @@ class GenerateRequest(google.protobuf.message.Message):
     cache_salt: builtins.str
     """Only requests with the same salt share cached prefixes. At most 1,024 characters. Needs
     FEATURE_CACHE_SALT.
+    """
+    audio: builtins.bytes
+    """What a model that listens is to hear: 16-bit little-endian mono PCM at its sample_rate, with 1
+    to max_audio_samples samples. Such a model needs it in every request, a resumed one too, and
+    any other refuses it.
     """
     @property
     def prompt_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -225,9 +239,10 @@ class GenerateRequest(google.protobuf.message.Message):
         grammar: global___Grammar | None = ...,
         request_id: builtins.str = ...,
         cache_salt: builtins.str = ...,
+        audio: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "grammar", b"grammar", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "sampling", b"sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "allowed_ranges", b"allowed_ranges", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_logprobs", b"_logprobs"]) -> typing.Literal["logprobs"] | None: ...
     @typing.overload
@@ -724,6 +739,10 @@ class Model(google.protobuf.message.Message):
     REVISION_FIELD_NUMBER: builtins.int
     SPEECH_STYLE_FIELD_NUMBER: builtins.int
     VOICES_FIELD_NUMBER: builtins.int
+    SAMPLE_RATE_FIELD_NUMBER: builtins.int
+    MAX_AUDIO_SAMPLES_FIELD_NUMBER: builtins.int
+    SUPPRESSED_TOKEN_IDS_FIELD_NUMBER: builtins.int
+    MULTILINGUAL_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What clients ask for."""
     source: builtins.str
@@ -745,6 +764,14 @@ class Model(google.protobuf.message.Message):
     """For MODEL_KIND_ORPHEUS, the prompt that it was trained on: "orpheus", "maya1", "veena" or
     "svara".
     """
+    sample_rate: builtins.int
+    """For a model that listens, the samples in a second of a request's audio."""
+    max_audio_samples: builtins.int
+    """The most samples of audio in one request. 0 for a model that does not listen."""
+    multilingual: builtins.bool
+    """For MODEL_KIND_WHISPER, whether its prompt names a language and a task. If not, it knows only
+    English.
+    """
     @property
     def end_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Tokens that end a request, unless it sets ignore_eos."""
@@ -762,6 +789,12 @@ class Model(google.protobuf.message.Message):
     @property
     def voices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """For MODEL_KIND_ORPHEUS, its voices. Empty if it has the usual ones of its style."""
+
+    @property
+    def suppressed_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Tokens that the generation config keeps out of the output, such as Whisper's marks for music.
+        The worker does not apply them, so give each a logit_bias of -100.
+        """
 
     def __init__(
         self,
@@ -781,9 +814,13 @@ class Model(google.protobuf.message.Message):
         revision: builtins.str = ...,
         speech_style: builtins.str = ...,
         voices: collections.abc.Iterable[builtins.str] | None = ...,
+        sample_rate: builtins.int = ...,
+        max_audio_samples: builtins.int = ...,
+        suppressed_token_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        multilingual: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["recommended_sampling", b"recommended_sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "kind", b"kind", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "source", b"source", "speech_style", b"speech_style", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "kind", b"kind", "max_audio_samples", b"max_audio_samples", "multilingual", b"multilingual", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "sample_rate", b"sample_rate", "source", b"source", "speech_style", b"speech_style", "suppressed_token_ids", b"suppressed_token_ids", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
 
 global___Model = Model
 
