@@ -34,7 +34,7 @@ def main():
         def submit(self, key, request):
             super().submit(key, request)
             digits = (self._script.sequences[int(digit)][0] for digit in digest(request.prompt_ids))
-            self._prefilling[key].sequence = list(digits)
+            self._prefilling[key].reply.sequence = list(digits)
 
     engines.ReplayEngine = DigestEngine
     worker()

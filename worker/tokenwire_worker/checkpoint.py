@@ -16,6 +16,7 @@ from tokenwire_worker.families import (
     SPARK_FOLDER,
     SpeechHints,
     detect_family,
+    detect_whisper,
     find_language_model,
 )
 from tokenwire_worker.tokenizer_files import read_tokenizer_files
@@ -23,7 +24,13 @@ from tokenwire_worker.tokenizer_files import read_tokenizer_files
 _SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
 _IGNORE_PATTERNS = (*ROUTER_FILES, "onnx/*", "original/*", "consolidated*")
 _TEXT_SECTIONS = ("thinker_config", "llm_config", "language_config", "text_config")
-_CONTEXT_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_CONTEXT_LENGTH_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_target_positions",
+)
 _FLOAT16_OVERFLOWS = ("gemma2", "gemma3", "gemma3_text", "glm4")
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
@@ -77,7 +84,9 @@ class Checkpoint:
         self.tokenizer_files = read_tokenizer_files(self.folder, trust_remote_code)
         self._added_tokens = self._read_added_tokens()
         vocab_size = self.text_config.get("vocab_size") or 0
-        self.family = detect_family(root, self._added_tokens, vocab_size, hints or SpeechHints())
+        whisper = detect_whisper(self.text_config | self._read_json("generation_config.json"))
+        hints = hints or SpeechHints()
+        self.family = whisper or detect_family(root, self._added_tokens, vocab_size, hints)
 
     @property
     def text_config(self) -> dict[str, Any]:
@@ -117,6 +126,10 @@ class Checkpoint:
             kind=self.family.kind,
             speech_style=self.family.speech_style,
             voices=self.family.voices,
+            sample_rate=self.family.sample_rate,
+            max_audio_samples=self.family.max_audio_samples,
+            suppressed_token_ids=self.family.suppressed_token_ids,
+            multilingual=self.family.multilingual,
             context_length=sizes.context_length,
             vocab_size=sizes.vocab_size,
             end_token_ids=sorted(end for end in ends if 0 <= end < sizes.vocab_size),

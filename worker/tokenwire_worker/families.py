@@ -1,9 +1,9 @@
-"""Tells from a checkpoint's files whether it speaks, and as which family."""
+"""Tells from a checkpoint's files whether it speaks or listens, and as which family."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -18,6 +18,9 @@ _ORPHEUS_TOKENS = (
 )  # first control token, last audio code
 _ORPHEUS_SPAN = 28_680
 _STYLE_TOKENS = {"<spk_kavya>": "veena", "<laugh_harder>": "maya1"}
+_WHISPER_SAMPLE_RATE = 16_000
+_WHISPER_SAMPLES_PER_POSITION = 320
+_WHISPER_ENGLISH_VOCAB_SIZE = 51_864
 
 
 class SpeechHints(NamedTuple):
@@ -29,13 +32,17 @@ class SpeechHints(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """The kind of a model, text or a speech family, with what a worker must know about it."""
+    """The kind of a model, with what a worker must know about it."""
 
     kind: pb.ModelKind.ValueType = pb.MODEL_KIND_TEXT
     end_tokens: tuple[str, ...] = ()  # besides those that its configs name
     fails_in_float16: bool = False
     speech_style: str = ""
     voices: tuple[str, ...] = ()
+    sample_rate: int = 0
+    max_audio_samples: int = 0
+    suppressed_token_ids: tuple[int, ...] = ()
+    multilingual: bool = False
 
 
 _SPARK = Family(
@@ -48,6 +55,20 @@ _SPARK = Family(
 def find_language_model(root: Path) -> Path:
     """Gives the folder that an engine loads: Spark-TTS's subfolder, or else the root."""
     return root / SPARK_FOLDER if (root / SPARK_FOLDER / "config.json").is_file() else root
+
+
+def detect_whisper(config: Mapping[str, Any]) -> Family | None:
+    """Gives Whisper's family if the model and generation configs, merged, are a Whisper's."""
+    if config.get("model_type") != "whisper":
+        return None
+    has_more_than_english = config.get("vocab_size", 0) > _WHISPER_ENGLISH_VOCAB_SIZE
+    return Family(
+        pb.MODEL_KIND_WHISPER,
+        sample_rate=_WHISPER_SAMPLE_RATE,
+        max_audio_samples=config.get("max_source_positions", 1500) * _WHISPER_SAMPLES_PER_POSITION,
+        suppressed_token_ids=tuple(config.get("suppress_tokens") or ()),
+        multilingual=config.get("is_multilingual", has_more_than_english),
+    )
 
 
 def detect_family(

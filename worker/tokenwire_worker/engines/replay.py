@@ -6,42 +6,15 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
 
-import msgspec
-
-from tokenwire_common.commands import StartupError
-from tokenwire_common.text_files import decode_text
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import RequestError, check_token_ids
 from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
 from tokenwire_worker.engines.base import Output, ReportStep
+from tokenwire_worker.engines.replay_script import Reply, read_script
 
 _PREFILL_CHUNK_S = 0.1
 # For a config that leaves its sizes to a model class, which this engine does not load.
 _DEFAULT_SIZES = ModelSizes(context_length=1 << 17, vocab_size=1 << 20)
-
-
-class Script(msgspec.Struct, forbid_unknown_fields=True):
-    """The --replay file: the token sequences to play, and their timing."""
-
-    sequences: Annotated[list[list[Annotated[int, msgspec.Meta(ge=0)]]], msgspec.Meta(min_length=1)]
-    prefill_s: Annotated[float, msgspec.Meta(ge=0)] = 0
-    step_s: Annotated[float, msgspec.Meta(ge=0)] = 0.02
-    tokens_per_step: Annotated[int, msgspec.Meta(ge=1)] = 1
-    capacity: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 16_384  # what routers are told
-    # More for it to declare. It never reads a grammar, so the sequences have to fit.
-    features: list[Literal["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]] = []
-
-
-def read_script(path: Path, model: pb.Model) -> Script:
-    try:
-        script = msgspec.json.decode(decode_text(path.read_bytes()), type=Script)
-        for sequence in script.sequences:
-            check_token_ids("a sequence", sequence, model)
-    except (OSError, UnicodeError, msgspec.DecodeError, RequestError) as error:
-        raise StartupError(f"Cannot use the replay file {path}: {error}") from error
-    return script
 
 
 @dataclass(slots=True)
@@ -49,16 +22,19 @@ class _Playback:
     """One request's position in its sequence."""
 
     key: int
-    sequence: list[int]
+    reply: Reply
     position: int
     max_tokens: int
     first_token_at: float
+    num_logprobs: int | None
 
     def advance(self, num_tokens: int) -> Output:
-        start = self.position
+        start, sequence = self.position, self.reply.sequence
         self.position = min(start + num_tokens, self.max_tokens)
-        output = Output(self.key, self.sequence[start : self.position])
-        if self.position >= len(self.sequence):
+        output = Output(self.key, sequence[start : self.position])
+        if (num_top := self.num_logprobs) is not None:
+            output.logprobs = [self.reply.logprobs_of(token, num_top) for token in output.token_ids]
+        if self.position >= len(sequence):
             output.finish_reason = pb.FINISH_REASON_STOP
         elif self.position == self.max_tokens:
             output.finish_reason = pb.FINISH_REASON_LENGTH
@@ -66,7 +42,7 @@ class _Playback:
 
 
 class ReplayEngine:
-    """An engine with no model, which plays the script's sequence that a request's seed picks."""
+    """An engine with no model, which plays what its script has for each request."""
 
     def __init__(self, checkpoint: Checkpoint, script_path: Path) -> None:
         config = checkpoint.text_config
@@ -79,6 +55,8 @@ class ReplayEngine:
         self._script = read_script(script_path, self.model)
         self.model.capacity = self._script.capacity
         self.model.features.extend(map(pb.Feature.Value, self._script.features))
+        if self.model.max_audio_samples:  # every transcription uses these
+            self.model.features.extend([pb.FEATURE_LOGPROBS, pb.FEATURE_ALLOWED_RANGES])
         self._prefilling: dict[int, _Playback] = {}  # in order of their first token
         self._decoding: dict[int, _Playback] = {}
         self._next_tick_at = math.inf
@@ -88,14 +66,19 @@ class ReplayEngine:
         pass
 
     def submit(self, key: int, request: pb.GenerateRequest) -> None:
-        sequences = self._script.sequences
+        reply = self._script.choose_reply(request)
+        prefill_s = self._script.prefill_s if reply.prefill_s is None else reply.prefill_s
         self._prefilling[key] = _Playback(
             key,
-            sequences[request.sampling.seed % len(sequences)],
+            reply,
             position=len(request.resumed_ids),
             max_tokens=request.max_tokens,
-            first_token_at=time.monotonic() + self._script.prefill_s,
+            first_token_at=time.monotonic() + prefill_s,
+            num_logprobs=request.logprobs if request.HasField("logprobs") else None,
         )
+        if self._script.replies:  # whose delays may differ
+            in_order = sorted(self._prefilling.values(), key=lambda each: each.first_token_at)
+            self._prefilling = {playback.key: playback for playback in in_order}
         self._changed.set()
 
     def cancel(self, key: int) -> None:
