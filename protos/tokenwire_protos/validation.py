@@ -3,6 +3,7 @@
 The router applies them before it sends headers, and the worker before its engine sees a request.
 """
 
+import hashlib
 import sys
 from collections.abc import Collection
 
@@ -19,6 +20,11 @@ MAX_CACHE_SALT_CHARS = 1024
 MAX_GRAMMAR_BYTES = 512 << 10
 GRAMMAR_TIMEOUT_S = 5
 BYTES_PER_SAMPLE = 2
+MAX_IMAGES = 256
+MAX_IMAGE_PIXELS = 1 << 26
+MAX_IMAGE_ASPECT_RATIO = 200
+MAX_REQUEST_IMAGE_BYTES = 32 << 20
+MAX_REQUEST_PIXELS = 600_000_000
 
 GRPC_STATUS = {
     pb.ERROR_CODE_INVALID_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
@@ -28,8 +34,10 @@ GRPC_STATUS = {
     pb.ERROR_CODE_DRAINING: grpc.StatusCode.UNAVAILABLE,
     pb.ERROR_CODE_ENGINE_DEAD: grpc.StatusCode.UNAVAILABLE,
     pb.ERROR_CODE_INTERNAL: grpc.StatusCode.INTERNAL,
+    pb.ERROR_CODE_IMAGE_MISSING: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
+_DIGEST_BYTES = 32
 _FEW_TOKENS = 1024
 _ABOVE_ZERO = sys.float_info.min
 _FINITE = sys.float_info.max
@@ -64,6 +72,9 @@ def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
     _check_audio(len(request.audio), model)
     _check_sampling(request.sampling, model)
     check_features(request, model)
+    if request.images:
+        _check_images(request.images, model)
+        _check_placeholders(request, model)
     _check_count("stop_token_ids", request.stop_token_ids, MAX_STOP_TOKEN_IDS)
     _check_count("request_id", request.request_id, MAX_REQUEST_ID_CHARS)
     _check_count("cache_salt", request.cache_salt, MAX_CACHE_SALT_CHARS)
@@ -78,6 +89,25 @@ def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
                 f"vocabulary of {model.vocab_size} tokens.",
                 "allowed_ranges",
             )
+
+
+def check_measure_request(request: pb.MeasureImagesRequest, model: pb.Model) -> None:
+    """Raises `RequestError` unless `model` can measure the images of `request`."""
+    check_model_name(request.model, model)
+    _check_images(request.images, model)
+    _check_count("cache_salt", request.cache_salt, MAX_CACHE_SALT_CHARS)
+
+
+def digest_image(data: bytes) -> bytes:
+    """Gives the `Image.digest` of an image file."""
+    return hashlib.sha256(data).digest()
+
+
+def check_total_pixels(num_pixels: int) -> None:
+    """Raises if a request's images have too many pixels together."""
+    if num_pixels > MAX_REQUEST_PIXELS:
+        message = f"The images have more than {MAX_REQUEST_PIXELS:,} pixels in all."
+        raise RequestError(message, "images")
 
 
 def check_model_name(name: str, model: pb.Model) -> None:
@@ -139,6 +169,32 @@ def _check_audio(num_bytes: int, model: pb.Model) -> None:
             f"audio has {num_samples} samples; the limit is {model.max_audio_samples}, which is "
             f"{model.max_audio_samples / model.sample_rate:g} s.",
             "audio",
+        )
+
+
+def _check_images(images: Collection[pb.Image], model: pb.Model) -> None:
+    if pb.FEATURE_IMAGES not in model.features:
+        raise RequestError(f"The model {model.name!r} takes no images here.", "images")
+    _check_count("images", images, model.max_images)
+    num_bytes = 0
+    for index, image in enumerate(images):
+        size = len(image.data)
+        if len(image.digest) != _DIGEST_BYTES and (image.digest or not size):
+            message = f"images[{index}] needs data, or a digest of {_DIGEST_BYTES} bytes."
+            raise RequestError(message, "images")
+        num_bytes += size
+    if num_bytes > MAX_REQUEST_IMAGE_BYTES:
+        message = f"The images have {num_bytes} bytes; the limit is {MAX_REQUEST_IMAGE_BYTES}."
+        raise RequestError(message, "images")
+
+
+def _check_placeholders(request: pb.GenerateRequest, model: pb.Model) -> None:
+    num_placeholders = request.prompt_ids[:].count(model.image_token_id)
+    if num_placeholders != len(request.images):
+        raise RequestError(
+            f"The prompt must hold the image token {model.image_token_id} once for each image, "
+            f"but has {num_placeholders} for {len(request.images)}.",
+            "prompt",
         )
 
 

@@ -1,4 +1,4 @@
-"""The four RPCs of `tokenwire.v1.Worker`."""
+"""The RPCs of `tokenwire.v1.Worker`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,7 +7,12 @@ from contextlib import asynccontextmanager
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.transport import split_files
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import GRPC_STATUS, RequestError, check_model_name
+from tokenwire_protos.validation import (
+    GRPC_STATUS,
+    RequestError,
+    check_measure_request,
+    check_model_name,
+)
 from tokenwire_worker.dispatcher import Dispatcher
 from tokenwire_worker.outbox import Outbox
 
@@ -73,6 +78,10 @@ class WorkerService:
             check_model_name(request.model, self._dispatcher.model)
         for chunk in split_files(self._tokenizer_files):
             await context.write(chunk)
+
+    async def MeasureImages(self, request: pb.MeasureImagesRequest, context: RpcContext) -> None:
+        async with _errors_as_status(context):
+            check_measure_request(request, self._dispatcher.model)
 
 
 @asynccontextmanager

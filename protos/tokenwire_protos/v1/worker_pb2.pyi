@@ -70,6 +70,10 @@ class _ErrorCodeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     """The engine died, and the worker is about to exit. Resume the request elsewhere. UNAVAILABLE."""
     ERROR_CODE_INTERNAL: _ErrorCode.ValueType  # 7
     """The engine failed on this request, and goes on with the others. INTERNAL."""
+    ERROR_CODE_IMAGE_MISSING: _ErrorCode.ValueType  # 8
+    """An image came without data, and the worker does not have it. Send the request again with the
+    data. FAILED_PRECONDITION.
+    """
 
 class ErrorCode(_ErrorCode, metaclass=_ErrorCodeEnumTypeWrapper):
     """Each comment ends with the status that Generate gives."""
@@ -89,6 +93,10 @@ ERROR_CODE_ENGINE_DEAD: ErrorCode.ValueType  # 6
 """The engine died, and the worker is about to exit. Resume the request elsewhere. UNAVAILABLE."""
 ERROR_CODE_INTERNAL: ErrorCode.ValueType  # 7
 """The engine failed on this request, and goes on with the others. INTERNAL."""
+ERROR_CODE_IMAGE_MISSING: ErrorCode.ValueType  # 8
+"""An image came without data, and the worker does not have it. Send the request again with the
+data. FAILED_PRECONDITION.
+"""
 global___ErrorCode = ErrorCode
 
 class _ModelKind:
@@ -135,6 +143,7 @@ class _FeatureEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     FEATURE_CACHE_SALT: _Feature.ValueType  # 4
     FEATURE_RESUMED_GRAMMAR: _Feature.ValueType  # 5
     """A grammar goes on after resumed_ids."""
+    FEATURE_IMAGES: _Feature.ValueType  # 6
 
 class Feature(_Feature, metaclass=_FeatureEnumTypeWrapper):
     """Parts of GenerateRequest that not every engine honours."""
@@ -146,6 +155,7 @@ FEATURE_GRAMMAR: Feature.ValueType  # 3
 FEATURE_CACHE_SALT: Feature.ValueType  # 4
 FEATURE_RESUMED_GRAMMAR: Feature.ValueType  # 5
 """A grammar goes on after resumed_ids."""
+FEATURE_IMAGES: Feature.ValueType  # 6
 global___Feature = Feature
 
 @typing.final
@@ -168,6 +178,7 @@ class GenerateRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     CACHE_SALT_FIELD_NUMBER: builtins.int
     AUDIO_FIELD_NUMBER: builtins.int
+    IMAGES_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A name or alias from Describe. May be empty where only one model is served."""
     max_tokens: builtins.int
@@ -223,6 +234,13 @@ class GenerateRequest(google.protobuf.message.Message):
     def grammar(self) -> global___Grammar:
         """What the output must match. At most 512 KiB, and 5 s to compile. Needs FEATURE_GRAMMAR."""
 
+    @property
+    def images(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Image]:
+        """The prompt's images, in order. If there are any, prompt_ids holds the model's image_token_id
+        exactly once for each, and the worker puts the image's tokens in its place. At most the model's
+        max_images, with 32 MiB of data and 600 million pixels in all. Needs FEATURE_IMAGES.
+        """
+
     def __init__(
         self,
         *,
@@ -240,15 +258,43 @@ class GenerateRequest(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         cache_salt: builtins.str = ...,
         audio: builtins.bytes = ...,
+        images: collections.abc.Iterable[global___Image] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "grammar", b"grammar", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "sampling", b"sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "images", b"images", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_logprobs", b"_logprobs"]) -> typing.Literal["logprobs"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_tokens", b"_max_tokens"]) -> typing.Literal["max_tokens"] | None: ...
 
 global___GenerateRequest = GenerateRequest
+
+@typing.final
+class Image(google.protobuf.message.Message):
+    """An image, given by its data, its digest or both."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    digest: builtins.bytes
+    """The SHA-256 of the data, as 32 bytes. Alone, it names an image that this worker was sent with
+    the same cache_salt, earlier or in the same request. If the worker does not have it any more,
+    the error is ERROR_CODE_IMAGE_MISSING.
+    """
+    data: builtins.bytes
+    """A PNG, JPEG, WebP or GIF file of at most 67 million pixels, and at most 200 times as wide as
+    high or as high as wide.
+    """
+    def __init__(
+        self,
+        *,
+        digest: builtins.bytes = ...,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest"]) -> None: ...
+
+global___Image = Image
 
 @typing.final
 class Sampling(google.protobuf.message.Message):
@@ -454,17 +500,23 @@ class Prefill(google.protobuf.message.Message):
 
     CACHED_TOKENS_FIELD_NUMBER: builtins.int
     PROCESSED_TOKENS_FIELD_NUMBER: builtins.int
+    PROMPT_TOKENS_FIELD_NUMBER: builtins.int
     cached_tokens: builtins.int
     """Tokens found in the engine's cache."""
     processed_tokens: builtins.int
     """Tokens done so far, the cached ones included."""
+    prompt_tokens: builtins.int
+    """For a request with images, the length of prompt_ids with the images' tokens in place. Resumed
+    tokens do not count here. 0 for any other request.
+    """
     def __init__(
         self,
         *,
         cached_tokens: builtins.int = ...,
         processed_tokens: builtins.int = ...,
+        prompt_tokens: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cached_tokens", b"cached_tokens", "processed_tokens", b"processed_tokens"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cached_tokens", b"cached_tokens", "processed_tokens", b"processed_tokens", "prompt_tokens", b"prompt_tokens"]) -> None: ...
 
 global___Prefill = Prefill
 
@@ -474,16 +526,22 @@ class Error(google.protobuf.message.Message):
 
     CODE_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    MISSING_IMAGES_FIELD_NUMBER: builtins.int
     code: global___ErrorCode.ValueType
     message: builtins.str
     """The cause, in one line for a person."""
+    @property
+    def missing_images(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """With ERROR_CODE_IMAGE_MISSING, the indexes of all the request's images that need their data."""
+
     def __init__(
         self,
         *,
         code: global___ErrorCode.ValueType = ...,
         message: builtins.str = ...,
+        missing_images: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "missing_images", b"missing_images"]) -> None: ...
 
 global___Error = Error
 
@@ -691,6 +749,81 @@ class Load(google.protobuf.message.Message):
 global___Load = Load
 
 @typing.final
+class MeasureImagesRequest(google.protobuf.message.Message):
+    """---- MeasureImages ----"""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    IMAGES_FIELD_NUMBER: builtins.int
+    CACHE_SALT_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """All as in GenerateRequest, with the same limits."""
+    cache_salt: builtins.str
+    @property
+    def images(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Image]: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        images: collections.abc.Iterable[global___Image] | None = ...,
+        cache_salt: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cache_salt", b"cache_salt", "images", b"images", "model", b"model"]) -> None: ...
+
+global___MeasureImagesRequest = MeasureImagesRequest
+
+@typing.final
+class MeasureImagesResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MEASUREMENTS_FIELD_NUMBER: builtins.int
+    @property
+    def measurements(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ImageMeasurement]:
+        """One for each image, in order."""
+
+    def __init__(
+        self,
+        *,
+        measurements: collections.abc.Iterable[global___ImageMeasurement] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["measurements", b"measurements"]) -> None: ...
+
+global___MeasureImagesResponse = MeasureImagesResponse
+
+@typing.final
+class ImageMeasurement(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUM_TOKENS_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    num_tokens: builtins.int
+    """The tokens that take the place of the image's one image_token_id."""
+    width: builtins.int
+    """In pixels, after any rotation that the file asks for."""
+    height: builtins.int
+    @property
+    def error(self) -> global___Error:
+        """Set in place of the rest: ERROR_CODE_INVALID_REQUEST for an image that cannot be read, or
+        ERROR_CODE_IMAGE_MISSING.
+        """
+
+    def __init__(
+        self,
+        *,
+        num_tokens: builtins.int = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        error: global___Error | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "height", b"height", "num_tokens", b"num_tokens", "width", b"width"]) -> None: ...
+
+global___ImageMeasurement = ImageMeasurement
+
+@typing.final
 class DescribeRequest(google.protobuf.message.Message):
     """---- Describe and GetTokenizer ----"""
 
@@ -743,6 +876,8 @@ class Model(google.protobuf.message.Message):
     MAX_AUDIO_SAMPLES_FIELD_NUMBER: builtins.int
     SUPPRESSED_TOKEN_IDS_FIELD_NUMBER: builtins.int
     MULTILINGUAL_FIELD_NUMBER: builtins.int
+    IMAGE_TOKEN_ID_FIELD_NUMBER: builtins.int
+    MAX_IMAGES_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What clients ask for."""
     source: builtins.str
@@ -772,6 +907,12 @@ class Model(google.protobuf.message.Message):
     """For MODEL_KIND_WHISPER, whether its prompt names a language and a task. If not, it knows only
     English.
     """
+    image_token_id: builtins.int
+    """With FEATURE_IMAGES, the token that stands for an image in prompt_ids. It is the one that the
+    chat template writes.
+    """
+    max_images: builtins.int
+    """With FEATURE_IMAGES, the most images in one request."""
     @property
     def end_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Tokens that end a request, unless it sets ignore_eos."""
@@ -818,9 +959,11 @@ class Model(google.protobuf.message.Message):
         max_audio_samples: builtins.int = ...,
         suppressed_token_ids: collections.abc.Iterable[builtins.int] | None = ...,
         multilingual: builtins.bool = ...,
+        image_token_id: builtins.int = ...,
+        max_images: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["recommended_sampling", b"recommended_sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "kind", b"kind", "max_audio_samples", b"max_audio_samples", "multilingual", b"multilingual", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "sample_rate", b"sample_rate", "source", b"source", "speech_style", b"speech_style", "suppressed_token_ids", b"suppressed_token_ids", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "image_token_id", b"image_token_id", "kind", b"kind", "max_audio_samples", b"max_audio_samples", "max_images", b"max_images", "multilingual", b"multilingual", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "sample_rate", b"sample_rate", "source", b"source", "speech_style", b"speech_style", "suppressed_token_ids", b"suppressed_token_ids", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
 
 global___Model = Model
 

@@ -54,6 +54,11 @@ class WorkerStub(object):
                 request_serializer=tokenwire__protos_dot_v1_dot_worker__pb2.GetTokenizerRequest.SerializeToString,
                 response_deserializer=tokenwire__protos_dot_v1_dot_worker__pb2.FileChunk.FromString,
                 _registered_method=True)
+        self.MeasureImages = channel.unary_unary(
+                '/tokenwire.v1.Worker/MeasureImages',
+                request_serializer=tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesRequest.SerializeToString,
+                response_deserializer=tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServicer(object):
@@ -90,6 +95,14 @@ class WorkerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MeasureImages(self, request, context):
+        """How many tokens each image takes in a prompt, or why it cannot be read. The worker keeps the
+        images, so that a request can then name them by digest. Needs FEATURE_IMAGES.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +125,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.GetTokenizer,
                     request_deserializer=tokenwire__protos_dot_v1_dot_worker__pb2.GetTokenizerRequest.FromString,
                     response_serializer=tokenwire__protos_dot_v1_dot_worker__pb2.FileChunk.SerializeToString,
+            ),
+            'MeasureImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.MeasureImages,
+                    request_deserializer=tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesRequest.FromString,
+                    response_serializer=tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +240,33 @@ class Worker(object):
             '/tokenwire.v1.Worker/GetTokenizer',
             tokenwire__protos_dot_v1_dot_worker__pb2.GetTokenizerRequest.SerializeToString,
             tokenwire__protos_dot_v1_dot_worker__pb2.FileChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tokenwire.v1.Worker/MeasureImages',
+            tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesRequest.SerializeToString,
+            tokenwire__protos_dot_v1_dot_worker__pb2.MeasureImagesResponse.FromString,
             options,
             channel_credentials,
             insecure,

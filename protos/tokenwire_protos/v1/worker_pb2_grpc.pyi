@@ -53,6 +53,14 @@ class WorkerStub:
     ]
     """The files of a model's tokenizer, chat template included, as Hugging Face lays them out."""
 
+    MeasureImages: grpc.UnaryUnaryMultiCallable[
+        tokenwire_protos.v1.worker_pb2.MeasureImagesRequest,
+        tokenwire_protos.v1.worker_pb2.MeasureImagesResponse,
+    ]
+    """How many tokens each image takes in a prompt, or why it cannot be read. The worker keeps the
+    images, so that a request can then name them by digest. Needs FEATURE_IMAGES.
+    """
+
 class WorkerAsyncStub:
     Multiplex: grpc.aio.StreamStreamMultiCallable[
         tokenwire_protos.v1.worker_pb2.Commands,
@@ -82,6 +90,14 @@ class WorkerAsyncStub:
         tokenwire_protos.v1.worker_pb2.FileChunk,
     ]
     """The files of a model's tokenizer, chat template included, as Hugging Face lays them out."""
+
+    MeasureImages: grpc.aio.UnaryUnaryMultiCallable[
+        tokenwire_protos.v1.worker_pb2.MeasureImagesRequest,
+        tokenwire_protos.v1.worker_pb2.MeasureImagesResponse,
+    ]
+    """How many tokens each image takes in a prompt, or why it cannot be read. The worker keeps the
+    images, so that a request can then name them by digest. Needs FEATURE_IMAGES.
+    """
 
 class WorkerServicer(metaclass=abc.ABCMeta):
     @abc.abstractmethod
@@ -120,5 +136,15 @@ class WorkerServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[tokenwire_protos.v1.worker_pb2.FileChunk], collections.abc.AsyncIterator[tokenwire_protos.v1.worker_pb2.FileChunk]]:
         """The files of a model's tokenizer, chat template included, as Hugging Face lays them out."""
+
+    @abc.abstractmethod
+    def MeasureImages(
+        self,
+        request: tokenwire_protos.v1.worker_pb2.MeasureImagesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[tokenwire_protos.v1.worker_pb2.MeasureImagesResponse, collections.abc.Awaitable[tokenwire_protos.v1.worker_pb2.MeasureImagesResponse]]:
+        """How many tokens each image takes in a prompt, or why it cannot be read. The worker keeps the
+        images, so that a request can then name them by digest. Needs FEATURE_IMAGES.
+        """
 
 def add_WorkerServicer_to_server(servicer: WorkerServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

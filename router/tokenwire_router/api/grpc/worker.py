@@ -47,6 +47,9 @@ class WorkerService:
             for chunk in split_files(self._catalog.find(request.model or None).tokenizer.files):
                 await rpc.write(chunk)
 
+    async def MeasureImages(self, request: pb.MeasureImagesRequest, rpc: RpcContext) -> None:
+        await rpc.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
+
     async def Multiplex(self, commands: object, rpc: RpcContext) -> None:
         await rpc.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
 
