@@ -1,6 +1,7 @@
 """What the router's and the worker's commands have in common: flags and start-up errors."""
 
 import math
+import os
 import signal
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,9 +57,14 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 version_flag = click.version_option(package_name="tokenwire", allow_from_autoenv=False)
 
 
-def restore_sigint() -> None:
-    """Makes SIGINT stop the process, though a shell starts background jobs with it ignored."""
+def stop_on_signals() -> None:
+    """Makes SIGINT and SIGTERM stop a process that is starting, wherever it runs.
+
+    A shell starts background jobs with SIGINT ignored, and a container's first process gets only
+    the signals that it handles. SIGTERM skips Python's exit, which would wait for downloads.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import sys
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ LOG_FORMAT_FLAG = click.Option(
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _NEEDS_QUOTES = re.compile(r"[^\w./:-]|^$")
+_announcements = logging.getLogger("tokenwire")
 
 
 def start_logging(package: str, log_format: str) -> None:
@@ -21,6 +23,19 @@ def start_logging(package: str, log_format: str) -> None:
     handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger(package).setLevel(logging.INFO)
+
+    output = logging.StreamHandler(sys.stdout)
+    output.setFormatter(_JsonFormatter() if log_format == "json" else _BannerFormatter())
+    _announcements.handlers, _announcements.propagate = [output], False
+    _announcements.setLevel(logging.INFO)
+
+
+def announce(address: str, advice: str = "") -> None:
+    """Says on standard output where the process listens, for whoever started it.
+
+    `advice` is for a person at a terminal, so JSON logs leave it out.
+    """
+    _announcements.info("Listening on %s", address, extra={"advice": advice})
 
 
 def log_fields(log: logging.Logger, message: str, fields: dict[str, Any]) -> None:
@@ -41,6 +56,14 @@ class _TextFormatter(logging.Formatter):
             lines += self.formatException(record.exc_info).split("\n")
         # Indented, a traceback's lines cannot pass for log lines of their own.
         return "\n    ".join(_UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], text) for text in lines)
+
+
+class _BannerFormatter(logging.Formatter):
+    """Writes an announcement as plain text, which scripts can read."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        advice = getattr(record, "advice", "")
+        return f"\n{record.getMessage()}\n\n{advice}" if advice else record.getMessage()
 
 
 class _JsonFormatter(logging.Formatter):

@@ -1,6 +1,6 @@
 """A gRPC server for the services of `tokenwire.v1`, with health, reflection and keys."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias, cast
 
 import grpc
@@ -17,7 +17,7 @@ from tokenwire_protos.v1.worker_pb2_grpc import WorkerServicer, add_WorkerServic
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
-_STOP_GRACE_S = 2
+STOP_GRACE_S = 2
 
 
 class RpcServer:
@@ -26,9 +26,11 @@ class RpcServer:
     Services must stream with `context.write`, because a suspended generator would outlive its call.
     """
 
-    def __init__(self, service: object, keyring: Keyring) -> None:
+    def __init__(
+        self, service: object, keyring: Keyring, options: Sequence[tuple[str, int]] = ()
+    ) -> None:
         self._server = grpc.aio.server(
-            interceptors=[_AuthInterceptor(keyring)], options=SERVER_OPTIONS
+            interceptors=[_AuthInterceptor(keyring)], options=[*SERVER_OPTIONS, *options]
         )
         self._health = health.aio.HealthServicer()
         self.is_serving: bool | None = None
@@ -64,8 +66,9 @@ class RpcServer:
             for service in ("", *self._names):
                 await self._health.set(service, reply.SERVING if is_serving else reply.NOT_SERVING)
 
-    async def stop(self) -> None:
-        await self._server.stop(_STOP_GRACE_S)
+    async def stop(self, grace_s: float = STOP_GRACE_S) -> None:
+        """Closes the port, tells clients to go elsewhere, and gives running calls `grace_s`."""
+        await self._server.stop(grace_s)
 
 
 class _AuthInterceptor(grpc.aio.ServerInterceptor):

@@ -11,7 +11,7 @@ from tokenwire_common.commands import (
     CONTEXT_SETTINGS,
     CommaSeparated,
     model_flags,
-    restore_sigint,
+    stop_on_signals,
     version_flag,
 )
 from tokenwire_common.logs import start_logging
@@ -39,7 +39,7 @@ def router(worker: tuple[str, ...], **flags: Any) -> None:
 
     Each flag is also an environment variable: --batch-size is TOKENWIRE_BATCH_SIZE.
     """
-    restore_sigint()
+    stop_on_signals()
     _configure_libraries()
     from tokenwire_router.commands.server import run_router
     from tokenwire_router.fleet.discovery import Target
@@ -86,7 +86,7 @@ def serve(
     Each flag is also an environment variable: --batch-size is TOKENWIRE_BATCH_SIZE. The workers
     see the same environment, so their own flags can be given that way.
     """
-    restore_sigint()
+    stop_on_signals()
     _configure_libraries()
     from tokenwire_router.commands.local import run_locally, share_of_gpu
 

@@ -78,7 +78,7 @@ class Service:
         with self.process.stdout as output:
             for line in output:
                 self._lines.append(line)
-                if match := re.match(r"Listening on (\S+)", line):
+                if match := re.match(r'(?:{.*"message": ")?Listening on ([^\s"]+)', line):
                     self._addresses.put(match[1])
         self._addresses.put("")
 

@@ -20,7 +20,7 @@ from tokenwire_common.commands import (
     Seconds,
     StartupError,
     model_flags,
-    restore_sigint,
+    stop_on_signals,
     version_flag,
 )
 from tokenwire_common.logs import LOG_FORMAT_FLAG, start_logging
@@ -108,7 +108,7 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
     Each flag is also an environment variable: --served-name is TOKENWIRE_SERVED_NAME.
     What follows -- goes to vLLM, such as --tensor-parallel-size 2.
     """
-    restore_sigint()
+    stop_on_signals()
     start_logging("tokenwire_worker", flags.pop("log_format"))
     if exit_with_stdin:
         threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()

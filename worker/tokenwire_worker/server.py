@@ -9,6 +9,7 @@ import socket
 from dataclasses import dataclass
 
 from tokenwire_common.commands import StartupError
+from tokenwire_common.logs import announce
 from tokenwire_common.rpc_server import RpcServer
 from tokenwire_common.security import Keyring, LinkSecurity, is_loopback
 from tokenwire_protos.transport import join_address
@@ -95,8 +96,7 @@ class WorkerServer:
         await self._report_health()
         address = await self._server.start(host, self._settings.port, link.server_credentials())
         log.info("Serving %s with the %s engine", model.name, model.engine)
-        # The only line on standard output, for whoever started us with --port 0.
-        print(f"Listening on {address}", flush=True)
+        announce(address)
 
     async def _report_health(self) -> None:
         is_stalled = self._dispatcher.is_stalled(self._settings.stall_timeout)

@@ -98,6 +98,10 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
         if _is_anthropic(request):
             response.headers["Request-Id"] = context.id
     access.add_cors_headers(request, response)
+    if request.app[ROUTER].is_draining and not isinstance(response, web.WebSocketResponse):
+        # The client's next request then opens a connection, which can reach another router.
+        response.force_close()
+        response.headers[hdrs.CONNECTION] = "close"
 
 
 def _is_anthropic(request: web.Request) -> bool:
@@ -115,6 +119,4 @@ def _error_response(request: web.Request, error: Failure) -> web.Response:
         response.headers["Allow"] = refusal.headers["Allow"]
     if hdrs.EXPECT in request.headers and not request.content.is_eof():
         response.force_close()  # the body may never come, and the next request is not it
-    if error.code == "shutting_down":
-        response.force_close()  # so that the client's retry can reach another router
     return response

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tokenwire_common.logs import log_fields
 from tokenwire_router.api.http.errors import STATUS
 from tokenwire_router.context import RequestContext, choose_request_id
-from tokenwire_router.core.router import Router, shutting_down
+from tokenwire_router.core.router import Router
 from tokenwire_router.runtime import metrics
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,6 @@ def serving(router: Router, route: str, headers: Mapping[str, str]) -> Iterator[
     router.num_requests += 1
     is_cancelled = False
     try:
-        if router.is_draining:
-            raise shutting_down()
         yield context
     except asyncio.CancelledError:
         is_cancelled = True

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import Self
 
 from tokenwire_common.commands import StartupError
 from tokenwire_common.hub import fetch_checkpoint
+from tokenwire_common.logs import announce
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.commands.server import RouterServer
 from tokenwire_router.fleet.discovery import Target
@@ -51,8 +53,8 @@ class LocalWorker:
         """Reads the worker's address from its output, and copies the rest to standard error."""
         assert self._process.stdout
         while not self.target and (line := await self._process.stdout.readline()):
-            if line.startswith(b"Listening on "):
-                self.target = Target.parse(line.decode().split()[-1])
+            if listening := re.search(rb"Listening on ([\d.]+:\d+)", line):  # as text or in JSON
+                self.target = Target.parse(listening[1].decode())
             else:
                 os.write(sys.stderr.fileno(), line)
         while data := await self._process.stdout.read(1 << 16):
@@ -103,7 +105,7 @@ async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence
         await watch_until(lambda: catalog.discovery.num_joined == len(workers))
         catalog.expected.clear()
         examples = "\n\n".join(_example(server.url, v.model, settings) for v in catalog.versions)
-        print(f"\nListening on {server.url}\n\nTry:\n\n{examples}\n\nCtrl-C stops it.", flush=True)
+        announce(server.url, f"Try:\n\n{examples}\n\nCtrl-C stops it.")
         await watch_until(lambda: False, interval_s=1)
 
     try:

@@ -6,14 +6,16 @@ import logging
 import os
 import signal
 import socket
+import time
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 import prometheus_client
 from aiohttp import web
 
 from tokenwire_common.commands import StartupError
+from tokenwire_common.logs import announce
 from tokenwire_common.security import is_loopback
 from tokenwire_protos.transport import join_address
 from tokenwire_router.api.app import create_app
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 _BACKLOG = 4096
 _SHUTDOWN_TIMEOUT_S = 1
 _DRAIN_POLL_S = 0.05
+_QUIET_S = 1
 # Requests leave few cycles. At Python's 700, the collector would walk each of them as it arrives.
 _NEW_OBJECTS_PER_COLLECTION = 50_000
 
@@ -39,7 +42,7 @@ async def run_router(settings: Settings, workers: list[Target]) -> None:
     async with RouterServer(settings) as server:
         for worker in workers:
             server.router.catalog.discovery.watch(worker)
-        print(f"Listening on {server.url}", flush=True)
+        announce(server.url)
         await server.run_until_stopped()
 
 
@@ -107,13 +110,24 @@ class RouterServer:
     async def _drain_at_sigterm(self) -> None:
         await self._terminated.wait()
         self.router.draining.set()
+        self._connections.is_draining = True
         log.info("Stopping; requests still running: %d", self.router.num_requests)
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.drain_timeout):
-                while self.router.num_requests or self._connections.has_unsent_output:
-                    await asyncio.sleep(_DRAIN_POLL_S)
-        except TimeoutError:
+                await self._wait_until_quiet()
+        if self.router.num_requests:
             log.warning("Requests that did not finish in time: %d", self.router.num_requests)
+
+    async def _wait_until_quiet(self) -> None:
+        """Waits until no request has run for a moment.
+
+        Closing a busy client's connection between two of its requests would lose the second.
+        """
+        busy_at = time.monotonic()
+        while time.monotonic() < busy_at + _QUIET_S:
+            await asyncio.sleep(_DRAIN_POLL_S)
+            if self.router.num_requests or self._connections.has_unsent_output:
+                busy_at = time.monotonic()
 
 
 def _open_listener(host: str, port: int) -> socket.socket:

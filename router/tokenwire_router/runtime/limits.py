@@ -25,6 +25,7 @@ MAX_UNREAD_BYTES = 4 << 20
 REQUEST_TIMEOUT_S = 60  # for a client to send its request
 UNREAD_TIMEOUT_S = 120  # for a client to read any of its reply
 IDLE_TIMEOUT_S = 600  # for a Realtime session, or a gRPC call that speaks
+GRPC_CONNECTION_AGE_S = 30  # then its client opens another for new calls, and running ones go on
 
 # Realtime.
 MAX_SESSIONS = 2048

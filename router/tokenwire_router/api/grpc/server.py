@@ -4,18 +4,22 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tokenwire_common.rpc_server import RpcServer
+from tokenwire_common.rpc_server import STOP_GRACE_S, RpcServer
 from tokenwire_router.api.grpc.speech import SpeechService
 from tokenwire_router.api.grpc.worker import WorkerService
 from tokenwire_router.core.router import Router
+from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S
 
 _HEALTH_POLL_S = 0.2
+# A load balancer can move a client only when it connects. Stopping the server would make it do so
+# too, but gRPC cancels the calls that are on their way at that moment.
+_OPTIONS = [("grpc.max_connection_age_ms", GRPC_CONNECTION_AGE_S * 1000)]
 
 
 @asynccontextmanager
 async def serving_grpc(router: Router, port: int) -> AsyncIterator[str]:
     """Serves gRPC for the length of the block, and yields the address that it listens on."""
-    server = RpcServer(WorkerService(router), router.keyring)
+    server = RpcServer(WorkerService(router), router.keyring, _OPTIONS)
     server.add_speech(SpeechService(router))
 
     async def report_health() -> None:
@@ -23,12 +27,18 @@ async def serving_grpc(router: Router, port: int) -> AsyncIterator[str]:
             await server.set_serving(router.is_ready)
             await asyncio.sleep(_HEALTH_POLL_S)
 
+    async def close_port_at_drain() -> None:
+        await router.draining.wait()
+        await server.set_serving(False)
+        await server.stop(router.settings.drain_timeout + STOP_GRACE_S)
+
     tls = router.settings.tls
-    health = asyncio.create_task(report_health())
+    tasks = [asyncio.create_task(job) for job in (report_health(), close_port_at_drain())]
     try:
         yield await server.start(
             router.settings.host, port, tls.server_credentials() if tls else None
         )
     finally:
-        health.cancel()
-        await server.stop()
+        await server.stop()  # this shortens the grace that a drain gave
+        for task in tasks:
+            task.cancel()

@@ -17,6 +17,7 @@ from tokenwire_common.logs import log_fields
 from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.http.tls import TlsLayer
+from tokenwire_router.core.router import shutting_down
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.limits import MAX_HEADER_BYTES, MAX_HEADERS, REQUEST_TIMEOUT_S
 
@@ -35,6 +36,7 @@ class Connections:
         self.open: set[_Connection] = set()
         self.idle: OrderedDict[_Connection, None] = OrderedDict()
         self.limit = int(_raise_file_limit() * _SHARE_OF_FILES)
+        self.is_draining = False
         self._server = server
         self._tls = tls
         self._warned_at = -math.inf
@@ -63,8 +65,13 @@ class Connections:
 
 
 def check_connection(request: web.Request) -> None:
-    """Refuses a request whose connection is over the limit."""
+    """Refuses a request whose connection is over the limit, or was opened during the drain.
+
+    An older connection is served in a drain, since its client has had no way to learn of it.
+    """
     connection = cast(_Connection, request.protocol)
+    if connection.is_late:
+        raise shutting_down()
     if connection.is_over_limit:
         message = f"The router is at its limit of {connection.connections.limit} connections."
         raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
@@ -73,7 +80,7 @@ def check_connection(request: web.Request) -> None:
 class _Connection(web.RequestHandler):
     """aiohttp's handler of one connection, which also tells `Connections` when it is idle."""
 
-    __slots__ = ("_output", "connections", "is_over_limit")
+    __slots__ = ("_output", "connections", "is_late", "is_over_limit")
 
     def __init__(self, server: web.Server, connections: Connections) -> None:
         super().__init__(
@@ -89,6 +96,7 @@ class _Connection(web.RequestHandler):
             lingering_time=REQUEST_TIMEOUT_S,  # most clients send all before they read a refusal
         )
         self.connections = connections
+        self.is_late = connections.is_draining
 
     @property
     def has_unsent_output(self) -> bool:

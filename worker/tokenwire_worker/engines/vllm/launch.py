@@ -32,12 +32,12 @@ def launch(
     """Starts vLLM's engine process, and waits until it has loaded the model."""
     # gRPC's threads do not survive a fork.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    # vLLM ends its child processes when Python exits. By default SIGTERM would skip that, and a
+    arguments = parse_arguments(checkpoint, settings)
+    config = configure(checkpoint, arguments)
+    # vLLM ends its child processes when Python exits. So far SIGTERM would skip that, and a
     # KeyboardInterrupt would get lost in vLLM's wait for them.
     for stop_signal in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop_signal, lambda number, _: sys.exit(128 + number))
-    arguments = parse_arguments(checkpoint, settings)
-    config = configure(checkpoint, arguments)
     with _explain_failure(checkpoint):
         return AsyncLLMEngine.from_vllm_config(
             config,
