@@ -1,39 +1,67 @@
 """API keys, TLS certificates, and the security settings of the link from router to worker."""
 
 import hashlib
-import hmac
 import ipaddress
+import os
 import ssl
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import grpc
 
 from tokenwire_common.commands import FILE, StartupError
 
+NO_AUTH_FLAG = click.Option(
+    ["--no-auth"], is_flag=True, help="Allow listening beyond loopback with no key or token."
+)
+
+
+class SecretOption(click.Option):
+    """A flag that protects a server. click would take its empty variable for one that is unset."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        variable = f"{ctx.auto_envvar_prefix}_{self.name}".upper()
+        if variable in os.environ and not os.environ[variable].replace(",", "").strip():
+            raise StartupError(f"{variable} is set, but empty. Give it a value, or unset it.")
+        return super().resolve_envvar_value(ctx)
+
+
+class Key(NamedTuple):
+    """A key that a server accepts, without its secret."""
+
+    digest: bytes
+    owner: str
+
 
 class Keyring:
-    """The keys that a server accepts. With none, it accepts every request."""
+    """The keys that a server accepts, each with its owner. With none, it accepts every request."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._digests = [_digest(check_key(key)) for key in keys]
+    def __init__(self, owners: Mapping[str, str]) -> None:
+        self.replace(owners)
+
+    def replace(self, owners: Mapping[str, str]) -> None:
+        keys = [Key(_digest(secret), owner) for secret, owner in owners.items()]
+        self._keys = {key.digest: key for key in keys}
+        self.owners = set(owners.values())
+
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._keys
 
     @property
     def is_open(self) -> bool:
-        return not self._digests
+        return not self._keys
+
+    def find(self, authorization: str) -> Key | None:
+        """The key that an `Authorization` header holds as a bearer token, if it is one of ours."""
+        scheme, _, secret = authorization.partition(" ")
+        # Only digests are compared, so the time taken tells nothing of a key.
+        return self._keys.get(_digest(secret.strip())) if scheme.lower() == "bearer" else None
 
     def accepts(self, authorization: str) -> bool:
-        """Whether an `Authorization` header holds one of the keys as a bearer token."""
-        if self.is_open:
-            return True
-        scheme, _, key = authorization.partition(" ")
-        # Digests have one length, and all are compared, so the time taken tells nothing.
-        offered = _digest(key.strip())
-        matches = [hmac.compare_digest(offered, digest) for digest in self._digests]
-        return scheme.lower() == "bearer" and any(matches)
+        return self.is_open or self.find(authorization) is not None
 
 
 def check_key(key: str) -> str:
@@ -53,6 +81,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def check_may_be_open(host: str, no_auth: bool, protection: str) -> None:
+    """Stops a server that lacks `protection` from listening beyond loopback by accident."""
+    if not (no_auth or is_loopback(host)):
+        raise StartupError(
+            f"Anyone who can reach {host or 'this machine'} could use this server. Give it "
+            f"{protection}, or pass --no-auth if the network protects it."
+        )
 
 
 @dataclass(frozen=True)
@@ -101,7 +138,7 @@ class LinkSecurity:
     @staticmethod
     def flags() -> list[click.Parameter]:
         return [
-            click.Option(["--link-token"], help="A secret that routers must show to workers."),
+            SecretOption(["--link-token"], help="A secret that routers must show to workers."),
             click.Option(["--link-cert"], type=FILE, help="This end's TLS certificate (PEM)."),
             click.Option(["--link-key"], type=FILE, help="That certificate's private key."),
             click.Option(["--link-ca"], type=FILE, help="Who signed the other end's certificate."),

@@ -1,5 +1,6 @@
 """The context of one client request: what its log line, metrics and spans will say."""
 
+import hashlib
 import re
 import secrets
 import time
@@ -30,7 +31,8 @@ class RequestContext:
     id: str
     route: str
     started_at: float = field(default_factory=time.monotonic)
-    tenant: str = DEFAULT_TENANT  # whose key it brought
+    tenant: str = DEFAULT_TENANT  # whose key it brought; empty if it had no valid one
+    is_revoked: bool = False  # its key was, while it ran
     session_key: str = ""  # from its headers
     operation: str | None = None  # as OpenTelemetry names them, such as "chat"
     model: str | None = None
@@ -62,6 +64,16 @@ class RequestContext:
         """Records that the request failed, and returns what to tell the client."""
         self.failure = Failure.of(error)
         return self.failure
+
+
+def mix_salt(tenant: str, client_salt: str) -> str:
+    """The salt under which a tenant's prompts are cached. No client's salt gives another tenant's.
+
+    The default tenant needs none of its own, and so can use workers that take no salts.
+    """
+    if tenant == DEFAULT_TENANT and not client_salt:
+        return ""
+    return hashlib.blake2s(f"{tenant} {client_salt}".encode()).hexdigest()
 
 
 def choose_request_id(offered: str) -> str:

@@ -11,7 +11,6 @@ import trustme
 
 from tests.fleet.streams import TEXT, TOKENS, Stream
 from tests.support.clients import CHAT, call, chat_body, get, worker_stub
-from tests.support.processes import wait_until
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.v1.worker_pb2_grpc import WorkerStub
 
@@ -48,6 +47,7 @@ def test_each_key_opens_the_api(keyed, authorization):
 def test_without_a_key_nothing_is_told(keyed, path, authorization):
     reply = get(keyed, path, {"Authorization": authorization})
     assert (reply.status, reply.error["code"]) == (401, "invalid_api_key")
+    assert reply.headers["X-Request-Id"] or path in ("/v1/workers", "/metrics")
 
 
 def test_probes_need_no_key(keyed):
@@ -88,7 +88,7 @@ def test_logs_hold_no_prompt_or_key_and_no_line_can_be_forged(keyed, worker):
     messages = [{"role": "user", "content": "a private prompt"}]
     call(keyed, CHAT, chat_body(messages=messages), key)
     call(keyed, CHAT, chat_body(model="x\nforged"), key)
-    get(keyed, "/%0Aforged", key)
+    get(keyed, "/%0Anew%20line", key)
     reply = call(keyed, CHAT, chat_body(), key | {"X-Request-Id": "a outcome=forged"})
     url = urlsplit(keyed.address)
     with socket.create_connection((url.hostname, url.port)) as connection:
@@ -156,11 +156,3 @@ def test_a_shared_token_guards_the_worker(cluster):
     router = cluster.router([worker], env={"TOKENWIRE_LINK_TOKEN": "shared\n"})
     assert Stream(router).read_all().text == TEXT
     stranger.find_in_log("The key is missing or wrong")
-
-
-def test_opening_wider_without_a_key_is_warned_of(cluster, keyless, worker):
-    # Not loopback by its spelling, yet it binds to nothing else.
-    wide = ["--host", "127.1"]
-    router = cluster.router([worker], *wide, ready=False)
-    wait_until(lambda: router.address and "Anyone who can reach" in router.log)
-    assert "Anyone" not in keyless.log + worker.log

@@ -24,7 +24,7 @@ from tokenwire_common.commands import (
     version_flag,
 )
 from tokenwire_common.logs import LOG_FORMAT_FLAG, start_logging
-from tokenwire_common.security import LinkSecurity
+from tokenwire_common.security import NO_AUTH_FLAG, LinkSecurity, check_may_be_open
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings
@@ -35,7 +35,7 @@ from tokenwire_worker.tokenizer_files import with_overrides
 
 @click.command(
     context_settings=CONTEXT_SETTINGS,
-    params=[*model_flags(), *LinkSecurity.flags(), LOG_FORMAT_FLAG],
+    params=[*model_flags(), *LinkSecurity.flags(), NO_AUTH_FLAG, LOG_FORMAT_FLAG],
 )
 @click.option("--model", required=True, help="A Hugging Face name or a folder.")
 @click.option(
@@ -112,7 +112,10 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
     start_logging("tokenwire_worker", flags.pop("log_format"))
     if exit_with_stdin:
         threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()
-    flags["link"] = LinkSecurity.take_from(flags)
+    link = flags["link"] = LinkSecurity.take_from(flags)
+    no_auth = flags.pop("no_auth")
+    if not (link.token or link.peer_ca):
+        check_may_be_open(flags["host"], no_auth, "--link-token or --link-ca")
     server_settings = ServerSettings(**{f.name: flags.pop(f.name) for f in fields(ServerSettings)})
     revision = flags.pop("revision")
     overrides = flags.pop("chat_template"), flags.pop("tool_format")

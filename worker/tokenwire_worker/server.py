@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tokenwire_common.commands import StartupError
 from tokenwire_common.logs import announce
 from tokenwire_common.rpc_server import RpcServer
-from tokenwire_common.security import Keyring, LinkSecurity, is_loopback
+from tokenwire_common.security import Keyring, LinkSecurity
 from tokenwire_protos.transport import join_address
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker import metrics
@@ -56,7 +56,7 @@ class WorkerServer:
     ) -> None:
         self._settings = settings
         self._dispatcher = Dispatcher(engine)
-        keyring = Keyring([settings.link.token] if settings.link.token else [])
+        keyring = Keyring({settings.link.token: "router"} if settings.link.token else {})
         self._server = RpcServer(WorkerService(self._dispatcher, tokenizer_files), keyring)
         self._stop_at: float | None = None
         self._stop_requested = asyncio.get_running_loop().create_future()
@@ -89,8 +89,6 @@ class WorkerServer:
 
     async def _listen(self) -> None:
         host, link, model = self._settings.host, self._settings.link, self._dispatcher.model
-        if not (is_loopback(host) or link.token or link.peer_ca):
-            log.warning("Anyone who can reach %s may use this worker: it has no token", host)
         if (port := self._settings.metrics_port) is not None:
             log.info("Serving metrics on %s", metrics.serve_metrics(host, port))
         await self._report_health()

@@ -1,6 +1,7 @@
 """The routes, and what happens around every request."""
 
 import asyncio
+from functools import partial
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
@@ -18,7 +19,8 @@ from tokenwire_router.api.serving import serving
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind, quoted
 
-_OPEN_PATHS = ("/health", "/ready", *playground.FILES_BY_PATH)
+_PROBES = ("/health", "/ready")
+_OPEN_PATHS = (*_PROBES, *playground.FILES_BY_PATH)
 # These are polled, so they are not logged or counted, and are answered while draining.
 _POLLED_PATHS = ("/metrics", "/v1/workers")
 
@@ -61,12 +63,20 @@ async def _around_request(request: web.Request, handler: Handler) -> web.StreamR
     try:
         if request.method == "OPTIONS" and access.is_cors_origin(request):
             return access.answer_preflight(request)
+        if request.path in _POLLED_PATHS:
+            access.check_key(request)
         if request.path in _OPEN_PATHS or request.path in _POLLED_PATHS:
             return await _handle(request, handler)
         resource = request.match_info.route.resource
         route = resource.canonical if resource else "unknown"
-        with serving(request.app[ROUTER], route, request.headers) as context:
-            request[CONTEXT] = context
+        with serving(
+            request.app[ROUTER],
+            route,
+            request.headers,
+            peer=request.remote,
+            path=request.path,
+            on_start=partial(request.__setitem__, CONTEXT),
+        ):
             check_connection(request)
             return await _handle(request, handler)
     except Failure as error:
@@ -78,8 +88,10 @@ async def _around_request(request: web.Request, handler: Handler) -> web.StreamR
 
 
 async def _handle(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.path not in _OPEN_PATHS:
-        access.check_access(request)
+    if request.app[ROUTER].keys.keyring.is_open and request.path not in _PROBES:
+        access.check_host(request)
+        if request.path not in _OPEN_PATHS:
+            access.check_origin(request)
     try:
         return await handler(request)
     except web.HTTPException as error:

@@ -13,11 +13,15 @@ from tokenwire_common.commands import (
     CommaSeparated,
     PortOption,
     Seconds,
-    StartupError,
 )
 from tokenwire_common.logs import LOG_FORMAT_FLAG
-from tokenwire_common.security import Certificate, LinkSecurity
-from tokenwire_common.text_files import decode_text
+from tokenwire_common.security import (
+    NO_AUTH_FLAG,
+    Certificate,
+    LinkSecurity,
+    SecretOption,
+    check_may_be_open,
+)
 from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, MIN_LOOKAHEAD
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.snac.spec import PUBLISHED_NAME as SNAC_NAME
@@ -29,13 +33,18 @@ def router_flags() -> list[click.Parameter]:
         click.Option(["--host"], default="127.0.0.1", help="The address to listen on."),
         PortOption(["--port"], type=PORT, default=8000, help="The HTTP port. 0 picks a free one."),
         PortOption(["--grpc-port"], type=PORT, help="Also serve token IDs to gRPC clients."),
-        click.Option(
+        SecretOption(
             ["--api-key"],
             type=CommaSeparated(),
             multiple=True,
             help="A key that clients must send. Repeats.",
         ),
-        click.Option(["--api-key-file"], type=FILE, help="More keys, one on each line."),
+        SecretOption(
+            ["--api-key-file"],
+            type=FILE,
+            help="More keys, as lines of KEY [TENANT]. It is read again when it changes.",
+        ),
+        NO_AUTH_FLAG,
         click.Option(["--tls-cert"], type=FILE, help="Serve HTTP and gRPC over TLS (PEM)."),
         click.Option(["--tls-key"], type=FILE, help="That certificate's private key."),
         click.Option(
@@ -142,8 +151,10 @@ def router_flags() -> list[click.Parameter]:
 
 
 def make_settings(flags: dict[str, Any], link: LinkSecurity) -> Settings:
-    """Builds the settings from the parsed flags, and reads the key file and the certificate."""
-    api_keys = (*flags.pop("api_key"), *_read_keys(flags.pop("api_key_file")))
+    """Builds the settings from the parsed flags, and checks the certificate."""
+    api_keys, no_auth = flags.pop("api_key"), flags.pop("no_auth")
+    if not (api_keys or flags["api_key_file"]):
+        check_may_be_open(flags["host"], no_auth, "--api-key or --api-key-file")
     tls = Certificate.of(flags.pop("tls_cert"), flags.pop("tls_key"), "--tls")
     origins = tuple(origin.lower().rstrip("/") for origin in flags.pop("cors_origin"))
     return Settings(**flags, api_keys=api_keys, cors_origin=origins, tls=tls, link=link)
@@ -153,15 +164,3 @@ def _check_device(context: click.Context, flag: click.Parameter, name: str) -> s
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", name):
         raise click.BadParameter(f"{name!r} is not auto, cpu, cuda, or a GPU such as cuda:1.")
     return name
-
-
-def _read_keys(path: Path | None) -> list[str]:
-    if path is None:
-        return []
-    try:
-        lines = map(str.strip, decode_text(path.read_bytes()).splitlines())
-    except (OSError, UnicodeError) as error:
-        raise StartupError(f"Cannot read the key file {path}: {error}") from error
-    if keys := [line for line in lines if line and not line.startswith("#")]:
-        return keys
-    raise StartupError(f"The key file {path} holds no key, which would leave the router open.")

@@ -125,6 +125,6 @@ def _example(url: str, model: pb.Model, settings: Settings) -> str:
     else:
         command = f"curl -N {url}/v1/chat/completions"
         body |= {"messages": [{"role": "user", "content": "Say hello."}], "stream": True}
-    if settings.api_keys:
+    if settings.api_keys or settings.api_key_file:
         command += ' -H "Authorization: Bearer $KEY"'
     return f"  {command} -d {shlex.quote(json.dumps(body))}"

@@ -16,7 +16,6 @@ from aiohttp import web
 
 from tokenwire_common.commands import StartupError
 from tokenwire_common.logs import announce
-from tokenwire_common.security import is_loopback
 from tokenwire_protos.transport import join_address
 from tokenwire_router.api.app import create_app
 from tokenwire_router.api.grpc.server import serving_grpc
@@ -30,6 +29,7 @@ from tokenwire_router.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_STDERR = 2
 _BACKLOG = 4096
 _SHUTDOWN_TIMEOUT_S = 1
 _DRAIN_POLL_S = 0.05
@@ -66,11 +66,10 @@ class RouterServer:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._interrupted.set)
         loop.add_signal_handler(signal.SIGTERM, self._terminated.set)
+        loop.add_signal_handler(signal.SIGHUP, self._on_sighup, os.isatty(_STDERR))
         catalog = router.catalog
         collector = FleetCollector(lambda: (v.pool for v in catalog.versions), catalog.discovery)
         prometheus_client.REGISTRY.register(collector)
-        if router.keyring.is_open and not is_loopback(settings.host):
-            log.warning("Anyone who can reach %s may use this router: it has no key", settings.host)
 
         async with AsyncExitStack() as stack:
             await self._runner.setup()
@@ -92,11 +91,19 @@ class RouterServer:
     async def run_until_stopped(self, *jobs: Coroutine[Any, Any, None]) -> None:
         """Serves until SIGINT, or until drained after SIGTERM. Raises what any of `jobs` raises."""
         waits = [self._interrupted.wait(), self._drain_at_sigterm(), watch_loop_lag(), *jobs]
+        waits.append(self.router.keys.watch())
         tasks = [asyncio.create_task(wait) for wait in waits]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
         done.pop().result()
+
+    def _on_sighup(self, had_terminal: bool) -> None:
+        """Reads the keys again, unless the signal means that the router's terminal was closed."""
+        if had_terminal and not os.isatty(_STDERR):
+            self._interrupted.set()
+        else:
+            self.router.keys.read_again()
 
     async def _listen_for_http(self) -> asyncio.Server:
         host, tls = self._settings.host, self._settings.tls

@@ -5,10 +5,10 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
-from tokenwire_common.security import Keyring
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime import metrics
+from tokenwire_router.runtime.api_keys import ApiKeys
 from tokenwire_router.runtime.budget import ByteBudget
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Timers
@@ -31,7 +31,7 @@ class Router:
         self.budget = ByteBudget()
         self.voices = VoiceStore(settings.voices_dir)
         self.catalog = Catalog(settings, self.voices)
-        self.keyring = Keyring(settings.api_keys)
+        self.keys = ApiKeys(settings.api_keys, settings.api_key_file)
         self.tracer = _start_tracer()
         self.draining = asyncio.Event()
         self.num_requests = 0

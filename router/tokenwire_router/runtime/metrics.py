@@ -1,6 +1,6 @@
 """Prometheus metrics. They are recorded for each request or engine step, never for each token.
 
-Labels hold only routes, outcomes, and the names of models and workers that the router knows.
+Labels hold only routes, outcomes, and the names of models, workers and tenants that it knows.
 """
 
 import asyncio
@@ -24,6 +24,8 @@ def _counter(name: str, description: str, *labels: str) -> Counter:
 
 _REQUESTS = _counter("requests", "Requests that have ended.", "route", "model", "outcome")
 _TOKENS = _counter("tokens", "Prompt, cached and output tokens.", "model", "kind")
+_TENANT_REQUESTS = _counter("tenant_requests", "Each tenant's requests.", "tenant", "outcome")
+_TENANT_TOKENS = _counter("tenant_tokens", "Each tenant's tokens.", "tenant", "kind")
 _HEARTBEATS = _counter("heartbeats", "Heartbeats sent to quiet streams.", "model")
 _FAILOVERS = _counter("failovers", "Moves of a request to another worker.", "model")
 _UNDERRUNS = _counter("audio_underruns", "Times that a live player would have run dry.", "model")
@@ -57,11 +59,17 @@ def observe(context: RequestContext, outcome: str) -> None:
     """Records a request that has ended."""
     model = context.model or ""
     _REQUESTS.labels(context.route, model, outcome).inc()
+    if context.tenant:
+        _TENANT_REQUESTS.labels(context.tenant, outcome).inc()
     if not model:
         return
-    _TOKENS.labels(model, "prompt").inc(context.prompt_tokens)
-    _TOKENS.labels(model, "cached").inc(context.cached_tokens)
-    _TOKENS.labels(model, "output").inc(context.output_tokens)
+    for kind, count in (
+        ("prompt", context.prompt_tokens),
+        ("cached", context.cached_tokens),
+        ("output", context.output_tokens),
+    ):
+        _TOKENS.labels(model, kind).inc(count)
+        _TENANT_TOKENS.labels(context.tenant, kind).inc(count)
     _HEARTBEATS.labels(model).inc(context.num_heartbeats)
     _FAILOVERS.labels(model).inc(context.num_failovers)
     _UNDERRUNS.labels(model).inc(context.num_underruns)
@@ -82,6 +90,12 @@ def forget_model(name: str) -> None:
     """Removes the series of a model that is no longer served."""
     for metric in _BY_MODEL:
         metric.remove_by_labels({"model": name})
+
+
+def forget_tenant(name: str) -> None:
+    """Removes the series of a tenant that has no key any more."""
+    for metric in (_TENANT_REQUESTS, _TENANT_TOKENS):
+        metric.remove_by_labels({"tenant": name})
 
 
 async def watch_loop_lag() -> None:

@@ -31,6 +31,7 @@ class Settings:
     voices_dir: Path
     grpc_port: int | None
     api_keys: tuple[str, ...]
+    api_key_file: Path | None
     cors_origin: tuple[str, ...]
     tls: Certificate | None
     link: LinkSecurity

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import unquote
 
 import grpc
 
@@ -15,6 +16,7 @@ from tokenwire_router.errors import Failure, Kind
 _STATUS = {
     Kind.PROMPT_TOO_LONG: grpc.StatusCode.OUT_OF_RANGE,
     Kind.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    Kind.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
     Kind.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
     Kind.TOO_SLOW: grpc.StatusCode.DEADLINE_EXCEEDED,
     Kind.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -33,7 +35,10 @@ async def serving_call(
     if request_id:
         headers["x-request-id"] = request_id
     try:
-        with serving(router, f"grpc:{method}", headers) as context, _cancel_on_failed_write():
+        with (
+            serving(router, f"grpc:{method}", headers, peer=unquote(rpc.peer())) as context,
+            _cancel_on_failed_write(),
+        ):
             yield context
     except Failure as error:
         status = _STATUS.get(error.kind, grpc.StatusCode.INTERNAL)

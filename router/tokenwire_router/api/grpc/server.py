@@ -19,7 +19,7 @@ _OPTIONS = [("grpc.max_connection_age_ms", GRPC_CONNECTION_AGE_S * 1000)]
 @asynccontextmanager
 async def serving_grpc(router: Router, port: int) -> AsyncIterator[str]:
     """Serves gRPC for the length of the block, and yields the address that it listens on."""
-    server = RpcServer(WorkerService(router), router.keyring, _OPTIONS)
+    server = RpcServer(WorkerService(router), router.keys.keyring, _OPTIONS)
     server.add_speech(SpeechService(router))
 
     async def report_health() -> None:

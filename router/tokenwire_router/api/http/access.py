@@ -1,35 +1,47 @@
 """Decides who may call the API: keys, and CORS for web pages."""
 
 import ipaddress
-from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from tokenwire_router.api.authentication import find_key, wrong_key
 from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.errors import Failure, Kind, quoted
 
-# A page cannot give its WebSocket any header, so OpenAI's SDKs offer the key as a subprotocol.
-_KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".svc")
 
 
-def check_access(request: web.Request) -> None:
-    """Refuses a request that lacks a valid key, or that a foreign page sent to a keyless router."""
-    keyring = request.app[ROUTER].keyring
-    if not any(map(keyring.accepts, _authorizations(request))):
-        message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-        raise Failure(Kind.UNAUTHENTICATED, message, code="invalid_api_key")
+def check_key(request: web.Request) -> None:
+    """Refuses a request that lacks a valid key, on the routes that `serving` does not wrap."""
+    if not find_key(request.app[ROUTER].keys.keyring, request.headers):
+        raise wrong_key()
 
-    # Without CORS a page cannot read our replies, but its browser would still send its requests.
-    if keyring.is_open and _is_from_another_page(request) and not is_cors_origin(request):
+
+def check_origin(request: web.Request) -> None:
+    """Refuses a request that a foreign page sent to a keyless router.
+
+    Without CORS a page cannot read our replies, but its browser would still send its requests.
+    """
+    if _is_from_another_page(request) and not is_cors_origin(request):
         origin = quoted(request.headers.get("Origin", "another site"))
         message = f"Pages from {origin} need an API key, or a place in --cors-origin."
         raise Failure(Kind.FORBIDDEN, message, code="origin_not_allowed")
 
 
-def offered_subprotocols(request: web.Request) -> list[str]:
-    offered = request.headers.get("Sec-WebSocket-Protocol")
-    return [] if offered is None else [name.strip() for name in offered.split(",")]
+def check_host(request: web.Request) -> None:
+    """Refuses a request that reached a keyless router by a public name.
+
+    A site can point its own name at the router, and its pages could then read every reply.
+    """
+    host = request.headers.get("Host", "localhost")
+    if not _is_trusted_host(host, request.app[ROUTER].settings.cors_origin):
+        message = (
+            f"This router has no API key, so it does not answer to the name {quoted(host)}. "
+            "Give it a key, or list that origin in --cors-origin."
+        )
+        raise Failure(Kind.FORBIDDEN, message, code="host_not_allowed")
 
 
 def is_cors_origin(request: web.Request) -> bool:
@@ -57,14 +69,16 @@ def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None
         response.headers.add("Vary", "Origin")
 
 
-def _authorizations(request: web.Request) -> Iterator[str]:
-    """Yields each key that the request offers, in the form of an `Authorization` header."""
-    yield request.headers.get("Authorization", "")
-    yield f"Bearer {request.headers.get('X-Api-Key', '')}"  # Anthropic's way
-    for name in offered_subprotocols(request):
-        if name.startswith(_KEY_SUBPROTOCOL):
-            yield f"Bearer {name.removeprefix(_KEY_SUBPROTOCOL)}"
-            return  # one guess for each request
+@lru_cache(maxsize=16)
+def _is_trusted_host(host: str, origins: tuple[str, ...]) -> bool:
+    try:
+        name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
+        is_listed = "*" in origins or any(name == urlsplit(origin).hostname for origin in origins)
+        if "." in name and not (is_listed or name.endswith(_PRIVATE_DOMAINS)):
+            ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_from_another_page(request: web.Request) -> bool:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tokenwire_router.api.http.access import offered_subprotocols
+from tokenwire_router.api.authentication import offered_subprotocols
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.realtime.event_socket import SUBPROTOCOL, EventSocket
 from tokenwire_router.api.realtime.options import ANY_MODEL
@@ -13,7 +13,7 @@ from tokenwire_router.runtime.limits import MAX_SESSIONS
 
 async def open_session(request: web.Request) -> web.StreamResponse:
     router, model = request.app[ROUTER], request.query.get("model") or ANY_MODEL
-    offered = offered_subprotocols(request)
+    offered = offered_subprotocols(request.headers)
     if offered and SUBPROTOCOL not in offered:  # aiohttp would log them, and one may be a key
         raise bad_request(f"The subprotocols that are offered must include {SUBPROTOCOL!r}.")
     socket = EventSocket(request)
