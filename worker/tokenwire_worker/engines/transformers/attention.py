@@ -83,7 +83,7 @@ class PackedBatch:
     """
 
     def __init__(self, chunks: Sequence[Chunk], cache: KVCache, device: torch.device) -> None:
-        self._chunks = chunks
+        self.chunks = chunks
         self._cache = cache
         self._device = device
         self._slots = {chunk: _find_slots(chunk) for chunk in chunks}
@@ -132,8 +132,8 @@ class PackedBatch:
     def _split(self, window: int | None) -> Iterator[list[Chunk]]:
         """Groups neighbouring single tokens whose sequences have about the same length."""
         max_tokens = _MAX_GROUP_TOKENS.get(self._device.type, _MAX_GROUP_TOKENS_ON_GPU)
-        group = [self._chunks[0]]
-        for chunk in self._chunks[1:]:
+        group = [self.chunks[0]]
+        for chunk in self.chunks[1:]:
             length = _num_visible(chunk, window)
             if (
                 chunk.num_tokens == group[0].num_tokens == 1

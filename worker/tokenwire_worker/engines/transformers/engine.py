@@ -15,6 +15,7 @@ from tokenwire_worker.engines.transformers.loading import choose_device, load_ru
 from tokenwire_worker.engines.transformers.request_state import RequestState
 from tokenwire_worker.engines.transformers.sampler import sample
 from tokenwire_worker.engines.transformers.scheduler import Chunk, Scheduler
+from tokenwire_worker.engines.transformers.whisper import load_whisper
 
 CAPACITY = 64
 _FEATURES = (
@@ -35,12 +36,16 @@ class TransformersEngine:
 
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
         device = choose_device(settings.device)
-        self._runner, sizes = load_runner(checkpoint, device, settings, CAPACITY)
-        self.model = checkpoint.describe("transformers", sizes, CAPACITY, _FEATURES)
         is_cpu = device.type == "cpu"
         prefill_tokens = _PREFILL_TOKENS_ON_CPU if is_cpu else _PREFILL_TOKENS_ON_GPU
-        pool = BlockPool(self._runner.cache.num_blocks)
-        self._scheduler = Scheduler(pool, CAPACITY, prefill_tokens)
+        if checkpoint.family.kind == pb.MODEL_KIND_WHISPER:
+            loaded = load_whisper(checkpoint, device, settings, CAPACITY, prefill_tokens)
+            self._runner, self._scheduler, sizes = loaded
+        else:
+            self._runner, sizes = load_runner(checkpoint, device, settings, CAPACITY)
+            pool = BlockPool(self._runner.cache.num_blocks)
+            self._scheduler = Scheduler(pool, CAPACITY, prefill_tokens)
+        self.model = checkpoint.describe("transformers", sizes, self._scheduler.capacity, _FEATURES)
         self._grammars = GrammarCompiler(checkpoint, self.model)
         self._requests: dict[int, RequestState] = {}
 

@@ -38,9 +38,7 @@ def load_runner(
     checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, capacity: int
 ) -> tuple[ModelRunner, ModelSizes]:
     """Loads the model runner with its cache, and cuts the context length to what fits."""
-    # cuDNN's attention builds a plan for each new shape, and nearly every step has one.
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    model = _load_model(checkpoint, device, settings)
+    model = load_model(checkpoint, device, settings, AutoModelForCausalLM)
     config = model.config.get_text_config()
     try:
         runner = _make_verified_runner(model, config.vocab_size)
@@ -51,7 +49,8 @@ def load_runner(
         ) from error
 
     length = find_context_length(config.to_dict()) or _DEFAULT_CONTEXT_LENGTH
-    _allocate_cache(runner, capacity * count_blocks(length), _cache_budget_bytes(model, settings))
+    tokens_that_fit = cache_budget_bytes(model, settings) // runner.cache.bytes_per_token
+    allocate_cache(runner, min(tokens_that_fit // BLOCK_SIZE, capacity * count_blocks(length)))
     cache_tokens = runner.cache.num_blocks * BLOCK_SIZE
     log.info("Running on %s in %s, with a cache of %d tokens", device, model.dtype, cache_tokens)
 
@@ -72,12 +71,14 @@ def choose_dtype(checkpoint: Checkpoint, device: torch.device, wanted: str) -> s
     return "bfloat16"
 
 
-def _load_model(
-    checkpoint: Checkpoint, device: torch.device, settings: EngineSettings
+def load_model(
+    checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, auto_class: Any
 ) -> PreTrainedModel:
+    # cuDNN's attention builds a plan for each new shape, and nearly every step has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     folder, trust_remote_code = checkpoint.fetch_weights(), settings.trust_remote_code
     try:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = auto_class.from_pretrained(
             folder,
             dtype=choose_dtype(checkpoint, device, settings.dtype),
             trust_remote_code=trust_remote_code,
@@ -122,7 +123,7 @@ def _make_verified_runner(model: PreTrainedModel, vocab_size: int) -> ModelRunne
     return runner
 
 
-def _cache_budget_bytes(model: PreTrainedModel, settings: EngineSettings) -> int:
+def cache_budget_bytes(model: PreTrainedModel, settings: EngineSettings) -> int:
     """How much memory the KV cache may take."""
     if settings.cache_gib:
         return int(settings.cache_gib * GIB)
@@ -145,9 +146,7 @@ def _system_memory_bytes() -> int:
     return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def _allocate_cache(runner: ModelRunner, max_blocks: int, budget_bytes: int) -> None:
-    block_bytes = runner.cache.bytes_per_token * BLOCK_SIZE
-    num_blocks = min(budget_bytes // block_bytes, max_blocks)
+def allocate_cache(runner: ModelRunner, num_blocks: int) -> None:
     if num_blocks < 1:
         raise StartupError(
             "No memory is left for the attention cache: "

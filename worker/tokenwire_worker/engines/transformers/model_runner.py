@@ -38,6 +38,8 @@ class PartialHead(nn.Module):
 class ModelRunner:
     """Runs the model's forward pass on packed chunks, with its attention and head replaced."""
 
+    attention = IMPLEMENTATION
+
     def __init__(self, model: PreTrainedModel, num_blocks: int) -> None:
         self.cache = KVCache(num_blocks)
         self.windows: set[int | None] = set()
@@ -48,7 +50,7 @@ class ModelRunner:
             raise NotImplementedError("its output head is not a plain linear layer")
         self._head = PartialHead(head)
         model.set_output_embeddings(self._head)
-        model.set_attn_implementation(IMPLEMENTATION)
+        model.set_attn_implementation(self.attention)
 
     @torch.inference_mode()
     def run(self, chunks: Sequence[Chunk], ranges: Sequence[range] | None) -> dict[Chunk, Tensor]:
@@ -66,15 +68,23 @@ class ModelRunner:
 
         batch = PackedBatch(chunks, self.cache, self._device)
         self._head.ranges = ranges
-        logits = self._model(
-            input_ids=self._tensor(token_ids)[None],
-            position_ids=self._tensor(positions)[None],
-            logits_to_keep=self._tensor(list(last_rows.values())),
+        inputs = token_ids, positions, list(last_rows.values())
+        logits = self._forward(batch, *map(self._tensor, inputs))
+        self.windows = batch.windows
+        return dict(zip(last_rows, logits.float(), strict=True))
+
+    def _forward(
+        self, batch: PackedBatch, token_ids: Tensor, positions: Tensor, kept_rows: Tensor
+    ) -> Tensor:
+        """Gives the logits of the kept rows of the packed tokens."""
+        logits: Tensor = self._model(
+            input_ids=token_ids[None],
+            position_ids=positions[None],
+            logits_to_keep=kept_rows,
             use_cache=False,
             packed_batch=batch,
         ).logits
-        self.windows = batch.windows
-        return dict(zip(last_rows, logits[0].float(), strict=True))
+        return logits[0]
 
     def _tensor(self, values: list[int]) -> Tensor:
         return upload(torch.tensor(values, dtype=torch.long), self._device)

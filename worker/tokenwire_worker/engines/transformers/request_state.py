@@ -1,5 +1,7 @@
 """Turns each step's result for a request into the output that its client gets."""
 
+import hashlib
+
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.engines.base import Output
@@ -13,9 +15,10 @@ class RequestState:
     """One request in the engine: its tokens, its sampling state and its stop conditions."""
 
     def __init__(self, key: int, request: pb.GenerateRequest, model: pb.Model) -> None:
-        self.sequence = TokenSequence(
-            key, prefill_ids(request), hashed_cache_salt(request).encode()
-        )
+        salt = hashed_cache_salt(request).encode()
+        if audio := request.audio:  # every token's keys and values depend on it
+            salt += hashlib.sha256(audio).digest()
+        self.sequence = TokenSequence(key, prefill_ids(request), salt, audio)
         self.sampling_state = SamplingState(request, model)
         self._request = request
         self._stop_ids = stop_ids(request, model)

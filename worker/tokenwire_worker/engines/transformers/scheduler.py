@@ -22,6 +22,7 @@ class TokenSequence:
     key: int
     token_ids: list[int]
     salt: bytes = b""  # only sequences with the same salt share blocks
+    audio: bytes = b""  # what its tokens are a transcript of
     num_computed: int = 0
     num_cached: int = 0
     block_table: list[int] = field(default_factory=list)
@@ -59,7 +60,7 @@ class Scheduler:
 
     def __init__(self, pool: BlockPool, capacity: int, prefill_tokens_per_step: int) -> None:
         self._pool = pool
-        self._capacity = capacity
+        self.capacity = capacity
         self._prefill_tokens_per_step = prefill_tokens_per_step
         self._running: dict[int, TokenSequence] = {}  # oldest first
         self._waiting: OrderedDict[int, TokenSequence] = OrderedDict()
@@ -121,12 +122,10 @@ class Scheduler:
         prefilling = [sequence for sequence in self._running.values() if sequence.num_pending > 1]
         budget = self._prefill_tokens_per_step
         shares: dict[TokenSequence, int] = {}
-        candidates = iter(list(islice(self._waiting.values(), self._capacity - len(self._running))))
+        candidates = iter(list(islice(self._waiting.values(), self.capacity - len(self._running))))
         while budget:
             if len(shares) == len(prefilling):
-                sequence = next(
-                    (c for c in candidates if not self._waits_for_prefix(c, prefilling)), None
-                )
+                sequence = next((c for c in candidates if not self._must_wait(c, prefilling)), None)
                 if sequence is None or not self._admit(sequence):
                     break
                 prefilling.append(sequence)
@@ -144,7 +143,7 @@ class Scheduler:
             chunks.append(Chunk(sequence, start, start + share + spare))
         return chunks
 
-    def _waits_for_prefix(self, sequence: TokenSequence, prefilling: list[TokenSequence]) -> bool:
+    def _must_wait(self, sequence: TokenSequence, prefilling: list[TokenSequence]) -> bool:
         """Whether another request is about to compute a block that this one can then reuse."""
         block_hashes = _cacheable_hashes(sequence)
         index = len(self._pool.find_cached_prefix(block_hashes))
