@@ -11,7 +11,7 @@ PARALLEL_PYTEST := $(PYTEST) --numprocesses 3 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits realtime)
-EXTERNAL_TESTS := $(addprefix test-,browser clients deploy images livekit package pipecat scoring speech)
+EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech)
 BENCHMARKS := $(addprefix bench-,limits live routing transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
@@ -48,6 +48,7 @@ $(FOLDER_TESTS): test-%: install
 $(EXTERNAL_TESTS): test-%: install
 	$(BIN)/pytest -m $(or $(MARKER_$*),$*) $(or $(TESTS_$*),tests/$*) $(ARGS)
 
+TESTS_cluster := -sv tests/cluster
 TESTS_images := tests/deploy
 TESTS_livekit := tests/speech/test_livekit.py
 TESTS_package := tests/packaging
@@ -58,6 +59,8 @@ MARKER_speech := weights
 
 test-clients test-livekit test-pipecat: test-%: .venv-%/installed
 test-clients: export PATH := $(CURDIR)/.venv-clients/programs/bin:$(PATH)
+test-cluster: export CLUSTER := $(CLUSTER)
+test-cluster: export IMAGE := $(IMAGE)
 test-speech: export SPEECH := $(SPEECH)
 test-vllm bench-vllm: export TOKENWIRE_TEST_VLLM_PYTHON := $(CURDIR)/.venv-vllm/bin/python
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 class Proxy:
     def __init__(self, cluster, address):
         self.is_silent = False  # it passes nothing, and closes nothing
-        self._upstream = address.split(":")
+        self.upstream = address  # for new connections
         self._sockets = set()
         self._listener = cluster.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -28,7 +28,7 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(near,), daemon=True).start()
 
     def _serve(self, near):
-        with suppress(OSError), near, socket.create_connection(self._upstream) as far:
+        with suppress(OSError), near, socket.create_connection(self.upstream.split(":")) as far:
             self._sockets |= {near, far}
             back = threading.Thread(target=self._relay, args=(far, near), daemon=True)
             back.start()

@@ -14,7 +14,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.commits = {}  # commit -> path -> bytes
         self.refs = {}
-        self.after_lookup = lambda: None
+        self.after_lookup = self.before_download = lambda: None
         self.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "HF_HOME": str(home),
@@ -60,6 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if name == "gated":  # anyone may list its files
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
+        self.server.before_download()
         return self._reply(200, {"X-Repo-Commit": commit, "ETag": _etag(files[path])}, files[path])
 
     def do_HEAD(self):
