@@ -157,5 +157,5 @@ def test_instructions_have_a_limit():
 def test_a_voice_that_is_not_known_is_not_taken_to_speak_english(voice, said):
     style = STYLES["orpheus"]
     model = OrpheusModel(style, voices_by_name(style, [voice]), prompts=None, codec=None)
-    rules = asyncio.run(model.find_speaker(SpeechOptions(voice="alloy"))).text_rules
+    rules = asyncio.run(model.find_speaker(SpeechOptions(voice="alloy"), "default")).text_rules
     assert spoken("Punya 5 buku. It is 5.", languages=rules.languages) == [said, "It is five."]

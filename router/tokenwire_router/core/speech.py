@@ -26,7 +26,7 @@ async def admit_speech(
     assert version.speech
     from tokenwire_router.speech.narration import Narration  # loaded with the model
 
-    speaker = await version.speech.find_speaker(request.options)
+    speaker = await version.speech.find_speaker(request.options, context.tenant)
     was_replaced = router.catalog.has_successor(version, request.model)  # in the meantime
     with version.admit(context, request.model, skip_admission=was_replaced) as permit:
         options, file, is_live = request.options, request.file, request.is_live and not request.file

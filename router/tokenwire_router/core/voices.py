@@ -25,8 +25,9 @@ class ListedVoice:
     models: list[str]  # those that can speak with it
 
 
-async def list_voices(router: Router) -> list[ListedVoice]:
-    """Every stored and built-in voice, with the models that can speak with it."""
+async def list_voices(router: Router, tenant: str) -> list[ListedVoice]:
+    """Every voice that a tenant may use, with the models that can speak with it."""
+    store = router.voices.of(tenant)
     served = [(v.model.name, v.speech) for v in router.catalog.versions if v.speech]
     codecs = {model.codec.fingerprint for _, model in served if model.voice_maker}
 
@@ -38,12 +39,12 @@ async def list_voices(router: Router) -> list[ListedVoice]:
 
         voice, error = None, None
         try:
-            voice = router.voices.load(name, codecs) if name in stored else None
+            voice = store.load(name, codecs) if name in stored else None
         except Failure as failure:
             error = str(failure)
         speaking = {known_as for known_as, model in served if can_speak(model)}
         return ListedVoice(name, voice.created_at if voice else None, error, sorted(speaking))
 
-    stored = set(await _listings.run(router.voices.names))
+    stored = set(await _listings.run(store.names))
     names = stored.union(BUILT_IN_VOICES, *(model.voice_names for _, model in served))
     return await _listings.run(lambda: [describe(name) for name in sorted(names)])

@@ -42,13 +42,18 @@ class ApiKeys:
         """Has `watch` read the file now, and log the outcome even if nothing has changed."""
         self._is_asked.set()
 
-    async def watch(self) -> None:
+    async def watch(self, on_change: Callable[[set[str]], None]) -> None:
         """Applies each change of the key file, until it is cancelled.
 
         It compares contents, which sees a mounted Secret swap its links as well as any edit.
+        `on_change` gets the tenants on a thread, at first and whenever they have changed.
         """
+        known: set[str] = set()
         can_change = self._path and self._path.is_file()  # a pipe can be read only once
         while True:
+            if known != self.tenants:
+                known = self.tenants
+                await asyncio.to_thread(on_change, known)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_asked.wait(), _POLL_S if can_change else None)
             is_asked = self._is_asked.is_set()

@@ -114,5 +114,5 @@ class SpeechModel(ABC):
         """
 
     @abstractmethod
-    async def find_speaker(self, options: SpeechOptions) -> Speaker:
+    async def find_speaker(self, options: SpeechOptions, tenant: str) -> Speaker:
         """Gives the speaker for a request's voice, or raises. It needs no worker."""

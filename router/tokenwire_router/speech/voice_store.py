@@ -1,18 +1,26 @@
-"""Voices, and the folder in which they are kept: one JSON file each, named after the voice."""
+"""Voices, and the folder in which they are kept: one JSON file each, named after the voice.
+
+Those at the top of the folder are everyone's. Each tenant's own are in `tenants/NAME/`.
+"""
 
 import json
+import logging
 import os
 import re
 import secrets
 import unicodedata
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from tokenwire_router.context import DEFAULT_TENANT
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted
+
+log = logging.getLogger(__name__)
 
 Gender = Literal["female", "male"]
 Level = Literal["very_low", "low", "moderate", "high", "very_high"]
@@ -25,6 +33,7 @@ FORMAT_VERSION = 1
 
 _NAME = re.compile(r'(?![. ])[^/\\:*?"<>|]{1,60}(?<! )')
 _MAX_FILE_BYTES = 64 << 10
+_TENANTS = "tenants"
 
 
 class VoiceAttributes(msgspec.Struct, frozen=True):
@@ -71,20 +80,40 @@ BUILT_IN_VOICES = {
 
 
 class VoiceStore:
-    """Reads and writes the voice files in one folder.
+    """Reads and writes the voice files in one folder, and reads `everyones` behind them.
 
     Nothing is cached, so routers that share the folder always agree. Every method blocks.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, everyones: "VoiceStore | None" = None) -> None:
         self._folder = folder
+        self._everyones = everyones
+
+    def of(self, tenant: str) -> "VoiceStore":
+        """The voices as a tenant sees them. The default tenant's own are everyone's."""
+        if tenant == DEFAULT_TENANT:
+            return self
+        return VoiceStore(self._folder / _TENANTS / tenant, self)
+
+    def report_orphans(self, tenants: Collection[str]) -> None:
+        """Logs how to reclaim the voices of those who are not among `tenants`."""
+        with suppress(OSError):  # a request for a voice will say so, and text needs none
+            for folder in sorted({p.parent for p in self._folder.glob(f"{_TENANTS}/*/*.json")}):
+                if folder.name not in tenants:
+                    log.warning(
+                        "The voices in %s belong to a tenant that has no key. To reclaim them, "
+                        "put the line 'KEY %s' in the key file",
+                        *(folder, folder.name),
+                    )
 
     def names(self) -> list[str]:
         with _reporting_folder_errors():
-            stems = [path.stem for path in self._folder.glob("*.json")]
+            stems = {path.stem for path in self._folder.glob("*.json")}
+        stems.update(self._everyones.names() if self._everyones else ())
         return sorted(filter(_is_name, stems))
 
     def exists(self, name: str) -> bool:
+        """Whether this folder itself has the voice. One of everyone's leaves its name free."""
         with _reporting_folder_errors():
             return self._path(name).exists()
 
@@ -101,7 +130,7 @@ class VoiceStore:
                 check_compatible(name, fields.get("version"), fields.get("codec"), codecs)
             return msgspec.convert(fields, Voice)
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            return self._everyones.load(name, codecs) if self._everyones else None
         except (IsADirectoryError, ValueError, RecursionError, msgspec.ValidationError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise _unusable(name, f"has a damaged file ({cause})") from None
@@ -113,9 +142,9 @@ class VoiceStore:
         """Writes a new voice's file atomically, or gives False if the name is taken."""
         path, draft = self._path(name), self._folder / f".{secrets.token_hex(8)}.tmp"
         with _reporting_folder_errors():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             try:
-                with draft.open("xb") as file:
+                with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
                     file.write(msgspec.json.encode(voice) + b"\n")
                     file.flush()
                     os.fsync(file.fileno())
@@ -132,8 +161,17 @@ class VoiceStore:
             try:
                 self._path(name).unlink()
             except FileNotFoundError:
+                if self._everyones and self._everyones.exists(name):
+                    raise _not_yours(name) from None
                 return False
         return True
+
+    def _make_folder(self) -> None:
+        """Makes the folder, and those of ours above it, for the router's user alone."""
+        if self._everyones:
+            self._everyones._make_folder()
+            self._folder.parent.mkdir(0o700, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
 
     def _path(self, name: str) -> Path:
         name = unicodedata.normalize("NFC", name)
@@ -161,6 +199,14 @@ def no_such_voice(name: str) -> Failure:
 
 def _is_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and name.isprintable()
+
+
+def _not_yours(name: str) -> Failure:
+    message = (
+        f"The voice {quoted(name)} is everyone's, so only the tenant '{DEFAULT_TENANT}' may delete "
+        "it. A voice that you create with that name takes its place, for you alone."
+    )
+    return Failure(Kind.FORBIDDEN, message, param="voice", code="voice_shared")
 
 
 def _unusable(name: str, problem: str) -> Failure:

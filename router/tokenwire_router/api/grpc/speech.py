@@ -41,10 +41,10 @@ class SpeechService:
             await rpc.write(pb.SpeakResponse(usage=usage))
 
     async def ListVoices(self, request: object, rpc: RpcContext) -> pb.ListVoicesResponse:
-        async with serving_call(self._router, "ListVoices", rpc):
+        async with serving_call(self._router, "ListVoices", rpc) as context:
             voices = [
                 pb.Voice(name=v.name, created_at=v.created_at, error=v.error or "", models=v.models)
-                for v in await list_voices(self._router)
+                for v in await list_voices(self._router, context.tenant)
             ]
             return pb.ListVoicesResponse(voices=voices)
 

@@ -22,6 +22,7 @@ from tokenwire_router.speech.voice_store import (
     Level,
     Voice,
     VoiceAttributes,
+    VoiceStore,
     VoiceStyle,
     check_compatible,
     no_such_voice,
@@ -64,18 +65,18 @@ async def create_voice(request: web.Request) -> web.Response:
         raise bad_request("Give exactly one of audio_sample (a file), global_codes and gender.")
 
     router = request.app[ROUTER]
-    if await asyncio.to_thread(router.voices.exists, fields.name):
+    if await asyncio.to_thread(_store(request).exists, fields.name):
         raise _name_taken(fields.name)
     version = router.catalog.find(fields.model, Task.SPEAK, _ANY_STORED_VOICE)
     voice = await _make_voice(version, request[CONTEXT], fields, sample)
-    if not await asyncio.to_thread(router.voices.add, fields.name, voice):
+    if not await asyncio.to_thread(_store(request).add, fields.name, voice):
         raise _name_taken(fields.name)
     return json_response(_export(fields.name, voice))
 
 
 async def list_voices(request: web.Request) -> web.Response:
     router = request.app[ROUTER]
-    listed = [_describe(voice) for voice in await voices.list_voices(router)]
+    listed = list(map(_describe, await voices.list_voices(router, request[CONTEXT].tenant)))
     custom_models = {
         v.model.name for v in router.catalog.versions if v.speech and v.speech.voice_maker
     }
@@ -85,7 +86,7 @@ async def list_voices(request: web.Request) -> web.Response:
 async def export_voice(request: web.Request) -> web.Response:
     """Gives a stored voice's file. A built-in voice is designed first, if it has none yet."""
     router, name = request.app[ROUTER], request.match_info["name"]
-    voice = await asyncio.to_thread(router.voices.load, name)
+    voice = await asyncio.to_thread(_store(request).load, name)
     if not voice and name not in BUILT_IN_VOICES:
         raise _not_stored(request.app[ROUTER], name)
     if not voice:
@@ -98,10 +99,14 @@ async def export_voice(request: web.Request) -> web.Response:
 
 async def delete_voice(request: web.Request) -> web.Response:
     name = request.match_info["name"]
-    was_stored = await asyncio.to_thread(request.app[ROUTER].voices.delete, name)
+    was_stored = await asyncio.to_thread(_store(request).delete, name)
     if not was_stored and name not in BUILT_IN_VOICES:
         raise _not_stored(request.app[ROUTER], name)
     return json_response({"id": name, "object": "audio.voice.deleted", "deleted": True})
+
+
+def _store(request: web.Request) -> VoiceStore:
+    return request.app[ROUTER].voices.of(request[CONTEXT].tenant)
 
 
 async def _make_voice(

@@ -45,7 +45,7 @@ class OrpheusModel(SpeechModel):
         prompts = await asyncio.to_thread(OrpheusPrompts, style, tokenizer, voices.values())
         return cls(style, voices, prompts, await Codec.start(snac_spec(settings.snac), settings))
 
-    async def find_speaker(self, options: SpeechOptions) -> Speaker:
+    async def find_speaker(self, options: SpeechOptions, tenant: str) -> Speaker:
         style = self._style
         if not (voice := self._voices.get(unicodedata.normalize("NFC", options.voice_name))):
             raise no_such_voice(options.voice_name)

@@ -44,9 +44,10 @@ class SparkModel(SpeechModel):
         codec = await Codec.start(spec, settings)
         return cls(prompts, BiCodecTokenParser(tokenizer.added_token_ids), codec, store)
 
-    async def find_speaker(self, options: SpeechOptions) -> Speaker:
+    async def find_speaker(self, options: SpeechOptions, tenant: str) -> Speaker:
         name = options.voice_name
-        return _SparkSpeaker(self.codec, _TEXT_RULES, self, name, await self.voice_maker.find(name))
+        voice = await self.voice_maker.find(name, tenant)
+        return _SparkSpeaker(self.codec, _TEXT_RULES, self, name, voice)
 
     def parse(self, token_ids: list[int]) -> list[int]:
         """Gives the semantic codes among these tokens."""

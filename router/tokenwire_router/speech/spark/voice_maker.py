@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from tokenwire_router.audio.recording import RecordingError, read_recording
 from tokenwire_router.bicodec.spec import GLOBAL_CODES_PER_VOICE, SAMPLE_RATE, SPEAKER_CLIP_S
+from tokenwire_router.context import DEFAULT_TENANT
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
@@ -38,9 +39,11 @@ class SparkVoiceMaker:
         self._store = store
         self._creating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def find(self, name: str) -> Voice | None:
+    async def find(self, name: str, tenant: str) -> Voice | None:
         """Loads a stored voice, or raises. None means a built-in one that is not made yet."""
-        voice = await asyncio.to_thread(self._store.load, name, [self._codec.fingerprint])
+        voice = await asyncio.to_thread(
+            self._store.of(tenant).load, name, [self._codec.fingerprint]
+        )
         if not voice and name not in BUILT_IN_VOICES:
             raise no_such_voice(name)
         return voice
@@ -48,7 +51,7 @@ class SparkVoiceMaker:
     async def create_built_in(self, permit: Permit, name: str) -> Voice:
         async with self._creating[name]:
             # Where routers race, one file wins, and all of them speak with that.
-            while not (voice := await self.find(name)):
+            while not (voice := await self.find(name, DEFAULT_TENANT)):
                 seed = _SEEDS_PER_VOICE * list(BUILT_IN_VOICES).index(name)
                 voice = await self.design(permit, BUILT_IN_VOICES[name], seed)
                 if await asyncio.to_thread(self._store.add, name, voice):
