@@ -7,7 +7,7 @@ from tests.support.clients import get
 from tests.support.processes import program
 
 ROUTER = "tokenwire-router --worker 127.0.0.1:1 --port 0"
-WORKER = "tokenwire-worker --model none --port 0"
+WORKER = "tokenwire-worker --model ./no/such/model --port 0"
 WIDE = "--host 127.1"  # not loopback by its spelling, yet it binds to nothing else
 
 
@@ -23,6 +23,8 @@ WIDE = "--host 127.1"  # not loopback by its spelling, yet it binds to nothing e
         (f"{ROUTER} {WIDE} --link-token secret", {}, "--api-key-file, or pass --no-auth"),
         (f"tokenwire serve --model none {WIDE}", {}, "--api-key-file, or pass --no-auth"),
         (f"{WORKER} {WIDE}", {}, "--link-ca, or pass --no-auth"),
+        (f"{WORKER} {WIDE} --no-auth", {}, "is not a folder"),  # so it passed the check
+        (f"{WORKER} {WIDE} --link-token secret", {}, "is not a folder"),
     ],
 )
 def test_a_server_that_would_be_open_does_not_start(command, env, words):
@@ -37,10 +39,8 @@ def test_a_server_that_would_be_open_does_not_start(command, env, words):
 
 @pytest.fixture(scope="module")
 def keyless(module_cluster):
-    flags = [*WIDE.split(), "--no-auth"]
-    worker = module_cluster.replay_worker([[1]], *flags)
-    address = worker.address.replace("127.1:", "127.0.0.1:")
-    return module_cluster.router([address], *flags, "--cors-origin", "https://App.example:8443")
+    flags = [*WIDE.split(), "--no-auth", "--cors-origin", "https://App.example:8443"]
+    return module_cluster.router([module_cluster.replay_worker([[1]])], *flags)
 
 
 @pytest.mark.slow
