@@ -20,9 +20,9 @@ ENVIRONMENT = {
 VLLM_ARGUMENTS = ["--dtype", "float32", "--enforce-eager", "--max-num-batched-tokens", "256"]
 
 
-def start_worker(cluster, model, *flags, port=0):
+def start_worker(cluster, model, *flags, port=0, vllm_flags=()):
     flags = ["--engine", ENGINE, "--cache-gib", 1, *flags]
-    flags += ["--", *VLLM_ARGUMENTS] if VLLM_PYTHON else ["--device", "cpu"]
+    flags += ["--", *VLLM_ARGUMENTS, *vllm_flags] if VLLM_PYTHON else ["--device", "cpu"]
     return cluster.worker(
         model, *flags, port=port, python=VLLM_PYTHON or sys.executable, env=ENVIRONMENT
     )

@@ -68,7 +68,8 @@ def _choose_defaults(checkpoint: Checkpoint, settings: EngineSettings) -> dict[s
         "kv_cache_memory_bytes": int(settings.cache_gib * GIB) if settings.cache_gib else None,
         "trust_remote_code": settings.trust_remote_code,
         "max_model_len": -1,  # the longest that fits the cache
-        "language_model_only": True,  # no request has an image, so none needs room
+        # Room for an encoder is kept only where requests carry its input.
+        "language_model_only": not checkpoint.family.max_audio_samples,
     }
     lacks_bfloat16 = torch.bfloat16 not in current_platform.supported_dtypes
     if settings.dtype == "auto" and lacks_bfloat16 and checkpoint.fails_in_float16:

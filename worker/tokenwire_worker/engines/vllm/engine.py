@@ -24,6 +24,7 @@ from tokenwire_worker.engines.rules import (
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
 from tokenwire_worker.engines.vllm.translation import to_output, to_sampling_params
 from tokenwire_worker.engines.vllm.trial import resumes_grammars
+from tokenwire_worker.engines.vllm.whisper import render_whisper
 
 _LIVENESS_POLL_S = 1
 
@@ -112,7 +113,10 @@ class VllmEngine:
         if has_grammar := request.grammar.WhichOneof("kind"):
             request.grammar.lark = await check_grammar(request.grammar)
         token_ids = prefill_ids(request)
-        prompt = tokens_input(token_ids, cache_salt=hashed_cache_salt(request) or None)
+        if self.model.kind == pb.MODEL_KIND_WHISPER:
+            prompt = await render_whisper(self._llm, request, self.model)
+        else:
+            prompt = tokens_input(token_ids, cache_salt=hashed_cache_salt(request) or None)
         params = to_sampling_params(request, self.model)
         ranges = allowed_ranges(request) if pb.FEATURE_ALLOWED_RANGES in self.model.features else []
         is_first = True
