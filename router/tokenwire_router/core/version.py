@@ -15,6 +15,7 @@ from tokenwire_router.errors import Failure, bad_request, quoted
 from tokenwire_router.fleet.connector import WorkerRefused
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
+from tokenwire_router.listening.model import TranscriptionModel, load_transcription_model
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.speech.loading import load_speech_model, uses_own_codec
 from tokenwire_router.speech.voice_store import VoiceStore
@@ -31,6 +32,7 @@ class Task(Enum):
 
     GENERATE = "text", "/v1/chat/completions"
     SPEAK = "speech", "/v1/audio/speech"
+    TRANSCRIBE = "transcription", "/v1/audio/transcriptions"
 
     def __init__(self, noun: str, route: str) -> None:
         self.noun = noun
@@ -41,6 +43,7 @@ TASK_OF_KIND = {
     pb.MODEL_KIND_TEXT: Task.GENERATE,
     pb.MODEL_KIND_SPARK_TTS: Task.SPEAK,
     pb.MODEL_KIND_ORPHEUS: Task.SPEAK,
+    pb.MODEL_KIND_WHISPER: Task.TRANSCRIBE,
 }
 
 
@@ -56,6 +59,7 @@ class Version:
     names: tuple[str, ...]  # its own, then its aliases
     tokenizer: ModelTokenizer
     speech: "SpeechModel | None"  # for the task of speaking
+    transcriber: TranscriptionModel | None  # for that of transcribing
     vocabulary_key: Hashable  # equal for versions that can take over each other's token IDs
     created_at: int = field(default_factory=lambda: int(time.time()))
     used_at: float = field(default_factory=time.monotonic)
@@ -120,11 +124,13 @@ async def load_version(
     if task is Task.GENERATE and (warning := tokenizer.profile.warning):
         log.warning("%s: %s", model.name, warning)
     vocabulary = await asyncio.to_thread(_hash_vocabulary, tokenizer, model.vocab_size)
-    speech = None
+    speech = transcriber = None
     if task is Task.SPEAK:
         speech = await load_speech_model(model, tokenizer, voices, settings)
+    elif task is Task.TRANSCRIBE:
+        transcriber = await load_transcription_model(model, tokenizer)
     vocabulary_key = vocabulary, frozenset(model.end_token_ids), speech and speech.codec.fingerprint
-    return Version(task, pool, names_of(model), tokenizer, speech, vocabulary_key)
+    return Version(task, pool, names_of(model), tokenizer, speech, transcriber, vocabulary_key)
 
 
 def _hash_vocabulary(tokenizer: ModelTokenizer, size: int) -> int:
