@@ -1,7 +1,7 @@
 """A real pool, links and generations, on make-believe workers whose every move a test decides."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from types import SimpleNamespace
 
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -10,10 +10,16 @@ from tokenwire_router.errors import Failure
 from tokenwire_router.fleet.frames import CallFailed
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.link import Link
+from tokenwire_router.fleet.loss_memory import LossMemory
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
 
 NEVER_S = 3600
+
+
+def num_new_tokens(request):
+    """How many its present worker has given it."""
+    return len(request.resumed_ids) - request.min_tokens
 
 
 class Client(Listener):
@@ -37,6 +43,8 @@ class Worker:
     def __init__(self, fleet, resumes_grammars):
         self.resumes_grammars = resumes_grammars
         self.is_alive = True
+        self.is_hung = False
+        self.link = None
         self.requests = {}  # by handle, with the tokens given so far in `resumed_ids`
         self._fleet = fleet
         self._probes = []
@@ -50,7 +58,9 @@ class Worker:
 
     def flush(self):
         while not self._ended.done() and (commands := self._next_request()) is not None:
-            self.requests |= {submit.handle: submit.request for submit in commands.submits}
+            for submit in commands.submits:
+                submit.request.min_tokens = len(submit.request.resumed_ids)  # for `num_new_tokens`
+                self.requests[submit.handle] = submit.request
             self._fleet.num_misplaced += sum(
                 bool(submit.request.grammar.lark and submit.request.resumed_ids)
                 for submit in commands.submits
@@ -75,11 +85,11 @@ class Worker:
             self._probes.pop(0)()
 
     def step(self):
-        if not self.is_alive:
+        if not self.is_alive or self.is_hung:
             return
         if any(map(self._fleet.is_deadly, self.requests.values())):
             self._fleet.num_killed_by_requests += 1
-            self.fail_all(pb.ERROR_CODE_ENGINE_DEAD) if self._fleet.reports_deaths else self.kill()
+            self._fleet.die(self)
             return
         step = pb.Step()
         for handle, request in list(self.requests.items()):
@@ -97,6 +107,18 @@ class Worker:
         """The router learns of it only at `close`."""
         self.is_alive = False
 
+    def hang(self):
+        """It still answers probes, and is lost only when the test kills it."""
+        self.is_hung = True
+
+    def die_draining(self):
+        self._status.draining = True
+        self._send(pb.Step())
+        self.kill()
+
+    def crash(self):
+        self.fail_all(pb.ERROR_CODE_ENGINE_DEAD)
+
     def fail_all(self, code):
         if self.is_alive:
             self._status.draining = code == pb.ERROR_CODE_DRAINING
@@ -112,24 +134,27 @@ class Worker:
 
 
 class Fleet(AsyncExitStack):
-    def __init__(
-        self, dice, is_deadly=lambda request: False, reports_deaths=False, patience_s=NEVER_S
-    ):
+    def __init__(self, dice, is_deadly=lambda request: False, die=Worker.kill, patience_s=NEVER_S):
         super().__init__()
         self.dice = dice
         self.is_deadly = is_deadly
-        self.reports_deaths = reports_deaths
+        self.die = die
         self.num_killed_by_requests = 0
         self.num_misplaced = 0  # grammars resumed at a worker that cannot do that
         self.workers = []
         self.requests = []
         self.model = pb.Model(name="simulated", capacity=dice.choice([3, 100]))
         settings = SimpleNamespace(max_queue=1000, failover_timeout=patience_s)
-        self.pool = Pool(self.model, settings, lambda: None)
+        self.pool = Pool(self.model, settings, LossMemory(), lambda: None)
 
     @property
     def alive(self):
         return [worker for worker in self.workers if worker.is_alive]
+
+    @property
+    def in_use(self):
+        """Those that the router takes for ready, dead or not."""
+        return [worker for worker in self.workers if worker.link.is_ready]
 
     async def add_workers(self, count, resumes_grammars=False):
         async def serve(link):
@@ -143,26 +168,36 @@ class Fleet(AsyncExitStack):
         model.MergeFrom(self.model)
         for _ in range(count):
             self.workers.append(worker := Worker(self, resumes_grammars))
-            self._start(serve(Link("w", model, worker, NEVER_S, self.pool.dispatch)))
+            worker.link = Link("w", model, worker, NEVER_S, self.pool)
+            self._start(serve(worker.link))
         await _settle()
 
-    def ask(self, num_tokens, has_sent=False, **fields):
-        """Gives a task, whose result is the tokens that the client got, or its failure."""
+    def ask(self, num_tokens, has_sent=False, n=1, tenant="default", prompt=None, **fields):
+        """Gives a task, whose result is the tokens that each choice got, or the failure.
+
+        Each request has a prompt of its own, unless `prompt` makes it another's retry.
+        """
+        prompt_ids = [1000 + len(self.requests) if prompt is None else prompt]
+        request = pb.GenerateRequest(prompt_ids=prompt_ids, max_tokens=num_tokens, **fields)
 
         async def run():
-            client = Client(has_sent)
-            request = pb.GenerateRequest(prompt_ids=[1], max_tokens=num_tokens, **fields)
-            with (
-                Permit(
-                    self.pool, RequestContext("id", "route"), self.model.name, skip_admission=True
-                ) as permit,
-                permit.generate(request, client) as generation,
-            ):
+            context = RequestContext("id", "route", tenant=tenant)
+            clients = [Client(has_sent) for _ in range(n)]
+            with ExitStack() as stack:
+                permit = Permit(self.pool, context, self.model.name, n, skip_admission=True)
+                stack.enter_context(permit)
                 try:
-                    await generation.wait()
+                    for seed in range(n):
+                        permit.refuse_if_convicted(request, seed)
+                    for generation in [
+                        stack.enter_context(permit.generate(request, client, seed=seed))
+                        for seed, client in enumerate(clients)
+                    ]:
+                        await generation.wait()
                 except Failure as failure:
                     return failure
-            return client.received
+            assert all(client.received == clients[0].received for client in clients)
+            return clients[0].received
 
         self.requests.append(self._start(run()))
         return self.requests[-1]
@@ -186,9 +221,10 @@ class Fleet(AsyncExitStack):
         await _settle()
 
     async def finish(self):
-        for _ in range(100):
+        for _ in range(1000):
             if not all(request.done() for request in self.requests):
                 await self.calm(10)
+                await asyncio.sleep(0.001)  # for the pool's timers
         assert not (self.pool.num_admitted or self.pool.num_queued or self.num_misplaced)
         assert not any(worker.requests for worker in self.alive)
 

@@ -1,21 +1,15 @@
-"""The failover policy alone, and then in a simulated fleet, over seeded orders of events."""
+"""The failover policy in a simulated fleet, over seeded orders of events."""
 
+import asyncio
 import random
-from types import SimpleNamespace
 
 import pytest
 
-from tests.fleet.simulation import Fleet
+from tests.fleet.simulation import Fleet, Worker, num_new_tokens
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.fleet.failover import (
-    FailureCount,
-    Loss,
-    LostRequest,
-    RetryClass,
-    assign_blame,
-    eligible_workers,
-)
+from tokenwire_router.fleet import link, loss_memory
 from tokenwire_router.fleet.link_state import Event, State, after
+from tokenwire_router.fleet.loss_memory import History, LossMemory
 
 SEEDS = range(30)
 LENGTH = 30
@@ -23,61 +17,20 @@ WHOLE = list(range(LENGTH))
 GRAMMAR = pb.Grammar(lark="start: /.*/")
 
 
-def running(strikes=0, can_resume=True):
-    return LostRequest(FailureCount(strikes), got_tokens=True, can_resume=can_resume)
+KILLER = {"ignore_eos": True, "prompt": 13}
+WAYS_TO_KILL = {
+    "at once": lambda request: True,
+    "at its fifth token": lambda request: len(request.resumed_ids) == 5,
+    "five tokens after each move": lambda request: num_new_tokens(request) == 5,
+    "in one of its choices": lambda request: not request.sampling.seed,
+}
 
 
-def newcomer(strikes=0):
-    return LostRequest(FailureCount(strikes), got_tokens=False, can_resume=True)
+def deadly_fleet(dice, way="at once", die=None, **options):
+    def is_deadly(request):
+        return request.ignore_eos and WAYS_TO_KILL[way](request)
 
-
-@pytest.mark.parametrize(
-    ("loss", "requests", "expected"),  # each request's strikes and setbacks afterwards
-    [
-        (Loss.CONNECTION, [running(), running(2)], [(0, 0), (0, 0)]),
-        (Loss.CONNECTION, [running(1)], [(1, 0)]),
-        (Loss.CONNECTION, [running(), newcomer(), newcomer(1)], [(0, 0), (1, 0), (2, 0)]),
-        (Loss.CONNECTION, [running(), running(1, can_resume=False)], [(0, 0), (1, 1)]),
-        (Loss.ENGINE, [running(), running()], [(1, 1), (1, 1)]),
-        (Loss.ENGINE, [running(), newcomer()], [(1, 1), (1, 0)]),
-        (Loss.ENGINE, [running(), newcomer(1)], [(1, 0), (2, 0)]),
-        (Loss.ENGINE, [running(), newcomer(1), newcomer(2)], [(0, 0), (1, 0), (3, 0)]),
-        (Loss.HAND_BACK, [running(2), newcomer(2)], [(0, 0), (2, 0)]),
-        (Loss.HAND_BACK, [running(can_resume=False)], [(0, 0)]),
-    ],
-)
-def test_who_is_blamed(loss, requests, expected):
-    assign_blame(loss, requests)
-    assert [(r.failures.num_strikes, r.failures.num_lasting_strikes) for r in requests] == expected
-
-
-def test_what_a_record_leads_to():
-    records = [
-        FailureCount(2),
-        FailureCount(1, was_running=True),
-        FailureCount(1),
-        FailureCount(0, 2),
-    ]
-    assert [record.retry_class for record in records] == list(RetryClass)
-    assert not any(record.is_exhausted for record in records)
-    assert FailureCount(3).is_exhausted and FailureCount(0, 3).is_exhausted
-
-
-def test_where_each_standing_may_go():
-    free, suspect, bystander, silent = workers = [
-        SimpleNamespace(is_live=is_live, has_unproven=[held].__contains__)
-        for is_live, held in [
-            (True, None),
-            (True, RetryClass.BLAMED_TWICE),
-            (True, RetryClass.BLAMED_RUNNING),
-            (False, None),
-        ]
-    ]
-    assert eligible_workers(RetryClass.BLAMELESS, workers) == [free, suspect, bystander]
-    assert eligible_workers(RetryClass.BLAMED_RUNNING, workers) == [free, suspect, bystander]
-    assert eligible_workers(RetryClass.BLAMED_STARTING, workers) == [free, suspect]
-    assert eligible_workers(RetryClass.BLAMED_TWICE, workers) == [free, bystander]
-    assert eligible_workers(RetryClass.BLAMED_TWICE, [free, suspect, silent]) == []
+    return Fleet(dice, is_deadly, die or dice.choice([Worker.kill, Worker.crash]), **options)
 
 
 def test_only_an_answer_or_the_end_of_a_stall_makes_a_link_ready():
@@ -104,28 +57,36 @@ async def test_no_stream_is_lost_however_many_workers_go_at_once(seed):
             for _ in range(3):  # these come while some of the dead still look well
                 fleet.ask(LENGTH)
                 await fleet.run(dice.randrange(10))
-            for _ in range(100):  # each gets a token before the next wave
-                await fleet.calm(3)
-                if not fleet.pool.num_queued:
-                    break
-            await fleet.calm(1)
-        await fleet.finish()
+            await fleet.finish()
         assert [request.result() for request in fleet.requests] == [WHOLE] * len(fleet.requests)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_running_streams_outlive_a_kill_during_their_failover(seed):
+async def test_two_staggered_kills_lose_no_stream(seed):
     dice = random.Random(seed)
-    async with Fleet(dice) as fleet:
-        await fleet.add_workers(3)
+    async with Fleet(dice, patience_s=0.01) as fleet:
+        await fleet.add_workers(dice.randint(3, 5))
         for _ in range(9):
-            fleet.ask(LENGTH)
-        await fleet.calm(2)
+            fleet.ask(LENGTH, n=dice.choice([1, 1, 5]), prompt=dice.choice([None, 7]))
+            await fleet.run(dice.randrange(3))
         for worker in fleet.workers[:2]:
             worker.kill()
-            await fleet.run(dice.randrange(12))
+            await fleet.run(dice.randrange(40))
         await fleet.finish()
         assert [request.result() for request in fleet.requests] == [WHOLE] * 9
+
+
+async def test_drains_never_count_not_even_those_that_end_in_a_kill():
+    async with Fleet(random.Random(0)) as fleet:
+        await fleet.add_workers(1)
+        request = fleet.ask(LENGTH)
+        for turn in range(8):
+            await fleet.calm(2)
+            (worker,) = fleet.alive
+            worker.fail_all(pb.ERROR_CODE_DRAINING) if turn % 2 else worker.die_draining()
+            await fleet.add_workers(1)
+        await fleet.finish()
+        assert request.result() == WHOLE and not len(fleet.pool.memory)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -147,39 +108,123 @@ async def test_under_any_faults_a_reply_is_exact_or_says_that_three_workers_were
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("deadly_at", [0, 5])
-async def test_a_request_that_kills_workers_gets_three_at_most_and_never_the_last(seed, deadly_at):
-    def is_deadly(request):
-        return request.ignore_eos and len(request.resumed_ids) == deadly_at
-
+@pytest.mark.parametrize("way", WAYS_TO_KILL)
+async def test_a_killer_costs_three_workers_with_its_choices_and_retries_and_no_stream(seed, way):
     dice = random.Random(seed)
-    async with Fleet(dice, is_deadly, bool(deadly_at or dice.randrange(2))) as fleet:
-        await fleet.add_workers(num_workers := dice.randint(3, 6))
-        earlier = [fleet.ask(LENGTH) for _ in range(dice.randrange(9))]
+    async with deadly_fleet(dice, way) as fleet:
+        await fleet.add_workers(dice.randint(4, 7))
+        healthy = [fleet.ask(LENGTH, n=dice.choice([1, 3])) for _ in range(dice.randrange(9))]
         await fleet.calm(2)
-        killer = fleet.ask(LENGTH, ignore_eos=True)
-        later = []
-        for _ in range(10):  # others keep arriving, among whom it might hide
+        fields = KILLER | {"n": dice.choice([1, 16])}
+        tries = [fleet.ask(LENGTH, **fields)]
+        for _ in range(12):  # others keep arriving, among whom it might hide
             await fleet.run(15)
-            later.append(fleet.ask(LENGTH))
-        await fleet.calm(10 * LENGTH)
-        assert fleet.num_killed_by_requests == min(3, num_workers - 1)
-        if not deadly_at:  # else they look just as guilty, and wait for a second worker
-            assert all(request.done() for request in earlier)
-
-        await fleet.add_workers(2)
+            healthy.append(fleet.ask(LENGTH))
+            if len(fleet.pool.memory) and dice.random() < 0.5:  # the client gives up, or overlaps
+                if dice.randrange(2) and all(worker.is_alive for worker in fleet.in_use):
+                    tries[-1].cancel()
+                tries.append(fleet.ask(LENGTH, **fields))
         await fleet.finish()
-        assert fleet.num_killed_by_requests == 3 and killer.result().code == "worker_lost"
-        assert all(request.result() == WHOLE for request in earlier + later)
+        tries.append(fleet.ask(LENGTH, **fields))
+        await fleet.finish()
+
+        assert fleet.num_killed_by_requests == 3
+        assert {each.result().code for each in tries if not each.cancelled()} == {"kills_workers"}
+        assert all(request.result() == WHOLE for request in healthy)
 
 
-@pytest.mark.parametrize("grammar", [None, GRAMMAR])
-async def test_a_token_from_each_worker_does_not_excuse_killing_them_all(grammar):
-    """Without a grammar it kills each engine at its second step, and with one at its sixth."""
-    steps = iter(range(1, 1000))
-    period = 6 if grammar else 2
-    async with Fleet(random.Random(0), lambda _: next(steps) % period == 0, not grammar) as fleet:
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_request_that_hangs_engines_is_counted_though_its_client_has_left(
+    seed, monkeypatch
+):
+    monkeypatch.setattr(link, "_STANDSTILL_S", 0)
+    dice = random.Random(seed)
+    async with deadly_fleet(dice, die=Worker.hang) as fleet:
         await fleet.add_workers(6)
-        killer = fleet.ask(LENGTH, grammar=grammar)
+        for _ in range(20):
+            attempt = fleet.ask(LENGTH, **KILLER)
+            await fleet.calm(3)
+            attempt.cancel()
+            await fleet.calm(1)
+            for worker in fleet.alive:
+                if worker.is_hung and dice.random() < 0.4:  # it is found out only later
+                    worker.kill()
+        assert fleet.num_killed_by_requests == 3 and attempt.result().code == "kills_workers"
+
+
+async def test_a_request_that_never_got_a_token_spares_the_last_worker_while_that_is_in_use():
+    async with deadly_fleet(random.Random(0), patience_s=0.01) as fleet:
+        await fleet.add_workers(3)
+        healthy = [fleet.ask(10 * LENGTH) for _ in range(3)]
+        await fleet.calm(2)
+        killer = fleet.ask(LENGTH, **KILLER)
+        for _ in range(5):
+            await fleet.calm(10)
+            await asyncio.sleep(0.01)
+        assert fleet.num_killed_by_requests == 2 and not killer.done()
+        await fleet.add_workers(1)
         await fleet.finish()
-        assert fleet.num_killed_by_requests == 3 and killer.result().code == "worker_lost"
+        assert killer.result().code == "kills_workers"
+        assert all(request.result() == list(range(10 * LENGTH)) for request in healthy)
+
+
+async def test_a_conviction_lets_the_other_suspects_run_together_again():
+    async with deadly_fleet(random.Random(0)) as fleet:
+        fleet.model.capacity = 100
+        await fleet.add_workers(1)
+        for _ in range(8):
+            fleet.ask(LENGTH)
+        await fleet.calm(2)
+        fleet.ask(LENGTH, **KILLER)
+        for count in (1, 2):
+            await fleet.calm(4)
+            await fleet.add_workers(count)
+        await fleet.calm(6)
+        assert [len(worker.requests) for worker in fleet.alive] == [8]
+
+
+async def test_a_prompt_that_many_send_does_not_gather_their_losses():
+    async with Fleet(random.Random(0)) as fleet:
+        await fleet.add_workers(2)
+        for _ in range(5):
+            fleet.ask(LENGTH, prompt=7)
+            await fleet.calm(2)
+            next(worker for worker in fleet.alive if worker.requests).kill()
+            await fleet.add_workers(1)
+            await fleet.finish()
+        assert [request.result() for request in fleet.requests] == [WHOLE] * 5
+
+
+def is_recalled(memory, tenant="a", model="m", seed=1, **fields):
+    history = History(tenant, model)
+    memory.recall(history, pb.GenerateRequest(**{"prompt_ids": [1, 2]} | fields), seed)
+    return history.record.is_convicted
+
+
+def convict(memory, prompt_ids):
+    history = History("a", "m")
+    history.record.is_convicted = True
+    memory.remember(history, pb.GenerateRequest(prompt_ids=prompt_ids, request_id="first"), 1)
+
+
+def test_a_killer_is_known_for_ten_minutes_by_tenant_model_prompt_and_parameters():
+    now = 0
+    memory = LossMemory(lambda: now)
+    convict(memory, [1, 2])
+    others = [{"tenant": "b"}, {"model": "n"}, {"seed": 2}, {"prompt_ids": [1, 3]}]
+    others += [{"max_tokens": 9}, {"images": [pb.Image()]}, {"audio": b"12"}]
+    assert not any(is_recalled(memory, **other) for other in others)
+    now = 599
+    assert is_recalled(memory, request_id="second")
+    now = 600
+    assert not is_recalled(memory) and not len(memory)
+
+
+def test_the_memory_is_bounded_and_hashes_no_prompt_of_another_length(monkeypatch):
+    monkeypatch.setattr(loss_memory, "MAX_REMEMBERED", 5)
+    memory = LossMemory()
+    for token_id in reversed(range(2, 20)):
+        convict(memory, [1, token_id])
+    assert len(memory) == 5 and is_recalled(memory)
+    monkeypatch.delattr(History, "fingerprint")
+    assert not is_recalled(memory, prompt_ids=[1, 2, 3])

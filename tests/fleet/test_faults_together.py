@@ -1,16 +1,13 @@
-"""Links that drop at once, and a request that kills its workers."""
+"""Links that drop at once."""
 
-import json
 import signal
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.fleet.proxy import Proxy
 from tests.fleet.streams import TOKENS, Stream
 from tests.support.clients import worker_states
-from tests.support.processes import text_model_folder, wait_until
+from tests.support.processes import wait_until
 
 NUM_STREAMS = 90
 
@@ -59,18 +56,3 @@ def test_a_router_that_is_paused_until_its_workers_hang_up_loses_nothing(cluster
         worker.find_in_log("outcome=cancelled")
     router.signal(signal.SIGCONT)
     assert count_moved(streams) == len(streams)
-
-
-@pytest.mark.slow
-def test_a_request_that_kills_workers_spares_the_last_and_its_neighbours(cluster):
-    script = cluster.folder / "replay.json"
-    script.write_text(json.dumps({"sequences": [TOKENS], "step_s": 0.01}))
-    launcher = [sys.executable, Path(__file__).with_name("worker_that_crashes.py"), "--port", 0]
-    flags = ["--engine", "replay", "--replay", script, "--served-name", "replay"]
-    workers = [cluster.start([*launcher, "--model", text_model_folder(), *flags]) for _ in range(3)]
-    router = cluster.router(workers, "--failover-timeout", 1)
-
-    neighbours = start_streams(router, workers, 12)
-    Stream(router, seed=13).assert_failed("Two workers in a row")
-    assert count_moved(neighbours)
-    assert sorted(worker_states(router).values()) == ["down", "down", "ready"]

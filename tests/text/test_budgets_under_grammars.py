@@ -19,7 +19,6 @@ from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.writer import ReplyWriter
 from tokenwire_router.errors import Failure
-from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.text.tokenizer import ModelTokenizer
 
@@ -65,9 +64,7 @@ async def plan_constrained(tokenizer, budget, variables, features=RESUMING, fiel
 async def play(plan, token_ids):
     pool = Pool()
     permit = Permit(pool, RequestContext("", ""), "m")
-    running = asyncio.create_task(
-        Choice(plan, permit, 0, Silent(), FailureCount(), None, None).run()
-    )
+    running = asyncio.create_task(Choice(plan, permit, 0, Silent(), None, None).run())
     await asyncio.sleep(0)
     pool.generation.on_tokens(token_ids, 0)
     pool.generation.stop()

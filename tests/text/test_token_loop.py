@@ -23,7 +23,6 @@ from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.writer import ReplyWriter
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.text.reply import token_reader
 from tokenwire_router.text.reply.batcher import Batcher
@@ -104,7 +103,7 @@ class Reply:
             self.writer = Collector(lambda _: None, None, 1) if route == "whole" else Recorder()
         batcher = Batcher(batch_size, 0.016) if batch_size > 1 else None
         permit = Permit(self, RequestContext("", ""), "m")
-        self.choice = Choice(self.plan, permit, 0, self.writer, FailureCount(), batcher, self)
+        self.choice = Choice(self.plan, permit, 0, self.writer, batcher, self)
         self.is_running, self.num_fast = True, 0
         self._task = asyncio.create_task(self.choice.run())
         await asyncio.sleep(0)

@@ -22,6 +22,7 @@ from tokenwire_router.core.version import (
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted
 from tokenwire_router.fleet.connector import DownloadTokenizer, WorkerRefused
 from tokenwire_router.fleet.discovery import Discovery
+from tokenwire_router.fleet.loss_memory import LossMemory
 from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.memory import return_freed_memory
@@ -66,6 +67,7 @@ class Catalog:
         self._pending: dict[bytes, _PendingVersion] = {}
         # The retired ones too, for as long as a request that is being planned holds one.
         self._in_use: WeakSet[Version] = WeakSet()
+        self._losses = LossMemory()
         self._has_started = False
         self._is_reassign_due = False
         self._tidying = asyncio.create_task(self._keep_tidy())
@@ -166,7 +168,7 @@ class Catalog:
         return version.pool
 
     async def _load(self, identity: bytes, model: pb.Model, download: DownloadTokenizer) -> Version:
-        pool = Pool(model, self._settings, self._reassign_soon)
+        pool = Pool(model, self._settings, self._losses, self._reassign_soon)
         try:
             version = await load_version(pool, await download(), self._voices, self._settings)
         except Exception as error:

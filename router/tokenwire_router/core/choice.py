@@ -7,7 +7,6 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.core.plan import Plan
 from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
 from tokenwire_router.errors import Failure
-from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.runtime.timers import Alarm, Timers
@@ -15,6 +14,13 @@ from tokenwire_router.text.reply.batcher import Batcher
 from tokenwire_router.text.reply.logprobs import describe_token
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Event, Section
 from tokenwire_router.text.reply.token_reader import NO_TEXTS
+
+
+def work_of(plan: Plan, index: int) -> tuple[pb.GenerateRequest, int | None]:
+    """The request and the seed that a worker gets for one choice."""
+    prompt_index, offset = divmod(index, plan.request.n)
+    seed = plan.request.seed
+    return plan.worker_requests[prompt_index], None if seed is None else seed + offset
 
 
 class Choice(Listener):
@@ -43,24 +49,17 @@ class Choice(Listener):
         permit: Permit,
         index: int,
         writer: ReplyWriter,
-        failures: FailureCount,
         batcher: Batcher | None,
         timers: Timers,
     ) -> None:
-        request = plan.request
         self._plan = plan
         self._context = permit.context
         self._index = index
         self._writer = writer
         self._batcher = batcher
         self._alarm = Alarm(timers, self._write_if_due)
-        self._generation = permit.generate(
-            plan.worker_requests[index // request.n],
-            self,
-            seed=None if request.seed is None else request.seed + index % request.n,
-            session=plan.session,
-            failures=failures,
-        )
+        request, seed = work_of(plan, index)
+        self._generation = permit.generate(request, self, seed=seed, session=plan.session)
 
     async def run(self) -> Usage:
         """Generates the choice to its end, and returns the tokens that it took."""

@@ -7,13 +7,12 @@ from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
-from tokenwire_router.core.choice import Choice
+from tokenwire_router.core.choice import Choice, work_of
 from tokenwire_router.core.plan import Plan, make_plan
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Task, Version
 from tokenwire_router.core.writer import ReplyWriter, Usage
-from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.generation import Superseded
 from tokenwire_router.text.reply.batcher import Batcher
 
@@ -42,12 +41,13 @@ class TextReply:
         self._plan = plan  # the latest: a request is planned again if its model is replaced
         self._planning = asyncio.Lock()
         self._permits = ExitStack()
-        self._failures = [FailureCount() for _ in range(self.num_choices)]
 
     def __enter__(self) -> Self:
         version, name = self._plan.version, self.request.model
         was_replaced = self._router.catalog.has_successor(version, name)  # during the planning
         permit = version.admit(self._context, name, self.num_choices, skip_admission=was_replaced)
+        for index in range(self.num_choices):
+            permit.refuse_if_convicted(*work_of(self._plan, index))
         self._permit = self._permits.enter_context(permit)
         return self
 
@@ -82,17 +82,13 @@ class TextReply:
         return Usage(*map(sum, zip(*(task.result() for task in tasks), strict=True)))
 
     async def _run_choice(self, index: int, writer: ReplyWriter) -> Usage:
-        settings, timers, failures = (
-            self._router.settings,
-            self._router.timers,
-            self._failures[index],
-        )
+        settings, timers = self._router.settings, self._router.timers
         batcher = None
         if writer.is_batched and settings.batch_size > 1:
             batcher = Batcher(settings.batch_size, settings.flush_interval)
         while True:
             plan = self._plan
-            choice = Choice(plan, self._permit, index, writer, failures, batcher, timers)
+            choice = Choice(plan, self._permit, index, writer, batcher, timers)
             try:
                 return await choice.run()
             except Superseded:
@@ -108,6 +104,7 @@ class TextReply:
         request = self.request
         version = _find_version(self._router, request)
         permit = version.admit(self._context, request.model, self.num_choices, skip_admission=True)
+        permit.history = self._permit.history
         self._permits.enter_context(permit)
         self._plan, self._permit = await make_plan(version, request), permit
 

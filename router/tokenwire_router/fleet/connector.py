@@ -129,7 +129,7 @@ class Connector:
         self.is_joining = True
         pool = await self._find_pool(model, lambda: _download_tokenizer(connection))
 
-        link = Link(self.address, model, connection, self._settings.stall_timeout, pool.dispatch)
+        link = Link(self.address, model, connection, self._settings.stall_timeout, pool)
         pool.add(link)
         try:
             await link.run(on_open=lambda: self._join(link))

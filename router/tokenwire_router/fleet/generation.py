@@ -10,7 +10,8 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_router.context import Attempt, RequestContext
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.fleet.failover import FailureCount, Loss, LostRequest, assign_blame
+from tokenwire_router.fleet.failover import LossRecord
+from tokenwire_router.fleet.loss_memory import History
 
 
 class Listener:
@@ -79,8 +80,8 @@ class Generation:
     """
 
     __slots__ = (
-        "_attempt", "_context", "_ended", "_listener", "_num_resumed", "_outcome", "_pool", "_seed",
-        "failures", "logprobs", "model_name", "prefill", "request", "session", "token_ids",
+        "_attempt", "_context", "_ended", "_listener", "_outcome", "_pool", "history", "logprobs",
+        "model_name", "prefill", "request", "seed", "session", "token_ids",
     )  # fmt: skip
 
     def __init__(
@@ -92,34 +93,42 @@ class Generation:
         listener: Listener,
         seed: int | None,
         session: bytes,
-        failures: FailureCount,
+        history: History,
     ) -> None:
         self.model_name = model_name
         self.request = request
         self.session = session
-        self.failures = failures
+        self.seed = seed
+        self.history = history
         self.token_ids = array("I")
         self.logprobs: list[pb.TokenLogprobs] = []  # each is here before its token is announced
         self.prefill: pb.Prefill | None = None
         self._pool = pool
         self._context = context
         self._listener = listener
-        self._seed = seed
         self._attempt: Attempt | None = None
         self._outcome: pb.FinishReason.ValueType | Exception | None = None
         self._ended = asyncio.Event()
-        self._num_resumed = 0  # the tokens that it brought to its present worker
 
     def __enter__(self) -> Self:
         self._pool.place(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.history.note_end(has_finished=isinstance(self._outcome, int))
         self.stop()
         self._context.prompt_tokens += len(self.request.prompt_ids)
         self._context.cached_tokens += self.cached_tokens
         self._context.output_tokens += len(self.token_ids)
         del self._listener  # it refers to us, and a cycle would wait for the collector
+
+    @property
+    def tenant(self) -> str:
+        return self._context.tenant
+
+    @property
+    def record(self) -> LossRecord:
+        return self.history.record
 
     async def wait(self) -> pb.FinishReason.ValueType:
         """Waits for the end. Returns STOP or LENGTH, or raises what the client is to be told."""
@@ -140,8 +149,6 @@ class Generation:
 
     def insert(self, token_ids: Sequence[int], at: int) -> None:
         """Has the model go on as if it had written `token_ids` in place of all from `at` on."""
-        # No worker was lost. This only clears earlier strikes, as the tokens gained here would.
-        assign_blame(Loss.HAND_BACK, [self.as_lost])
         self.token_ids[at:] = array("I", token_ids)
         self.logprobs.clear()
         self._pool.resubmit(self)
@@ -201,9 +208,8 @@ class Generation:
         message.CopyFrom(self.request)
         message.request_id = self._context.id
         message.ClearField("model")  # the worker may know it by another of its names
-        if self._seed is not None:
-            message.sampling.seed = (self._seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
-        self._num_resumed = len(self.token_ids)
+        if self.seed is not None:
+            message.sampling.seed = (self.seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
         if self.token_ids:
             message.resumed_ids.extend(self.token_ids)
 
@@ -229,21 +235,12 @@ class Generation:
         if finish.reason in (pb.FINISH_REASON_STOP, pb.FINISH_REASON_LENGTH):
             self.end(finish.reason)
         elif code == pb.ERROR_CODE_DRAINING:
-            assign_blame(Loss.HAND_BACK, [self.as_lost])
             self.fail_over(message)
         else:
             self.end(RequestError(message, code=code))
 
-    @property
-    def as_lost(self) -> LostRequest:
-        """What the failover policy needs to know, if its worker is lost now."""
-        got_tokens = len(self.token_ids) > self._num_resumed
-        return LostRequest(self.failures, got_tokens, self._can_resume)
-
     def fail_over(self, cause: str) -> None:
         """Queues for another worker, or fails. The blame for the loss has been assigned."""
-        if self.failures.is_exhausted:
-            self.end(worker_lost(f"Three workers were lost on this request. {cause}"))
         loses_tokens = self._outcome is None and self.token_ids and not self._can_resume
         if loses_tokens and not self.start_over():
             why = "Constrained output cannot go on at another worker, as none resumes grammars."

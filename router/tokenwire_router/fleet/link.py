@@ -6,12 +6,15 @@ import itertools
 import logging
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connection import Connection
-from tokenwire_router.fleet.failover import Loss, RetryClass, assign_blame
+from tokenwire_router.fleet.failover import LossRecord, assign_blame
 from tokenwire_router.fleet.generation import Generation
 from tokenwire_router.fleet.link_state import Event, State, after
+from tokenwire_router.fleet.loss_memory import LossMemory
+from tokenwire_router.fleet.pace import Pace
 from tokenwire_router.runtime.metrics import TOKEN_GAP
 from tokenwire_router.runtime.send_queue import SEND_QUEUE
 
@@ -20,14 +23,25 @@ log = logging.getLogger(__name__)
 # Packing submits holds up the loop, so many large ones go in several messages.
 _SUBMIT_BATCH_BYTES = 1 << 20
 _CHECKS_PER_STALL_TIMEOUT = 10
+# A request that is cancelled after the engine has stood still for this long may have hung it.
+_STANDSTILL_S = 0.25
 _STALLED = State.STALLED  # for the step loop, where looking up an enum's member is slow
 
 
-class Link:
-    """Carries generations to one worker, and their tokens back.
+class Owner(Protocol):
+    """What a link needs of its `Pool`."""
 
-    It calls `on_change` when it may have gained room, or changed its readiness.
-    """
+    memory: LossMemory
+
+    def dispatch(self) -> None:
+        """Learns that the link may have gained room, or changed its readiness."""
+
+    def on_loss(self) -> None:
+        """Learns that the worker was lost, before its generations come back."""
+
+
+class Link:
+    """Carries generations to one worker, and their tokens back."""
 
     def __init__(
         self,
@@ -35,20 +49,24 @@ class Link:
         model: pb.Model,
         connection: Connection,
         stall_timeout_s: float,
-        on_change: Callable[[], None],
+        pool: Owner,
     ) -> None:
         self.address = address
         self.model = model
         self.resumes_grammars = pb.FEATURE_RESUMED_GRAMMAR in model.features
         self.status = pb.Step()  # the latest step, for its load and flags
         self.state = State.OPENING
-        self._on_change = on_change
+        self.pace = Pace()
+        self._pool = pool
         self._connection = connection
         self._stall_timeout_s = stall_timeout_s
         self._handles = itertools.count()
         self._generations: dict[int, Generation] = {}
         self._num_own_at_status = 0
-        self._unproven: dict[int, RetryClass] = {}  # those with blame, until their first token here
+        self._suspects: dict[int, LossRecord] = {}  # those that came as such, by handle
+        # Those cancelled since the engine stood still, with whether each came as a suspect.
+        self._abandoned: list[tuple[LossRecord, bool]] = []
+        self._progressed_at = 0.0
         self._is_probe_due = False
         self._num_unanswered_probes = 0
         self._num_checks_without_progress = 0
@@ -81,8 +99,9 @@ class Link:
         reported = self.status.load.running + self.status.load.waiting
         return len(self._generations) + max(reported - self._num_own_at_status, 0)
 
-    def has_unproven(self, retry_class: RetryClass) -> bool:
-        return retry_class in self._unproven.values()
+    def has_suspect_besides(self, record: LossRecord) -> bool:
+        others = (suspect.current for suspect in self._suspects.values())
+        return any(other is not record and other.is_suspect for other in others)
 
     def probe(self) -> None:
         """Has the worker show that it is alive, before it gets the requests of a lost one.
@@ -103,16 +122,22 @@ class Link:
         """Sends a generation to the worker, and returns the handle by which to cancel it."""
         if not self._generations:
             self._num_checks_without_progress, self._tokens_at = 0, None
+            self._progressed_at = time.monotonic()
         handle = next(self._handles)
         self._generations[handle] = generation
         self._submits[handle] = generation
-        if (retry_class := generation.failures.retry_class) is not RetryClass.BLAMELESS:
-            self._unproven[handle] = retry_class
+        record = generation.record
+        record.enter(self)
+        if record.is_suspect:
+            self._suspects[handle] = record
         self._flush_soon()
         return handle
 
     def cancel(self, handle: int) -> None:
-        if self._forget(handle):
+        if handle in self._generations:
+            if time.monotonic() - self._progressed_at > _STANDSTILL_S:
+                self._abandon(handle)
+            self._forget(handle)
             self._changed()
 
     async def run(self, on_open: Callable[[], None]) -> None:
@@ -133,8 +158,7 @@ class Link:
             await self._connection.stream_stream("Multiplex", self._take_commands, on_message)
         finally:
             watchdog.cancel()
-            self._transition(Event.CLOSES)
-            self._give_up(Loss.CONNECTION, "The connection to the worker was lost.")
+            self._give_up(Event.CLOSES, "The connection to the worker was lost.")
 
     def _on_step(self, step: pb.Step) -> None:
         """Hands the tokens and finishes of one engine step to their generations."""
@@ -143,9 +167,12 @@ class Link:
         previous, self.status = self.status, step
         has_changed = False
         if step.progress != previous.progress:
-            self._num_checks_without_progress = 0
+            self._num_checks_without_progress, self._progressed_at = 0, now
+            if self._abandoned:
+                self._release_abandoned()
+                has_changed = True
             if self.state is _STALLED:
-                has_changed = self._transition(Event.STEPS)
+                has_changed |= self._transition(Event.STEPS)
         if step.draining:
             has_changed |= self._transition(Event.DRAINS)
 
@@ -161,11 +188,8 @@ class Link:
         if token_ids:
             if self._tokens_at:
                 self._token_gap.observe(now - self._tokens_at)
+                self.pace.observe(now - self._tokens_at, now)
             self._tokens_at = now
-            if self._unproven:
-                for handle in self._unproven.keys() & step.handles:
-                    del self._unproven[handle]
-                    has_changed = True
 
         if step.finishes:
             self._deliver_finishes(step)
@@ -179,12 +203,10 @@ class Link:
         for finish in step.finishes:
             if finish.error.code == pb.ERROR_CODE_ENGINE_DEAD:
                 death = finish.error
-                self._transition(Event.CLOSES)
-            elif generation := self._generations.pop(finish.handle, None):
-                self._unproven.pop(finish.handle, None)
-                generation.on_finish(finish)
+            elif finish.handle in self._generations:
+                self._remove(finish.handle).on_finish(finish)
         if death is not None:
-            self._give_up(Loss.ENGINE, death.message)
+            self._give_up(Event.CLOSES, death.message)
 
     def _deliver_details(self, step: pb.Step) -> None:
         for handle, prefill in step.prefills.items():
@@ -236,34 +258,72 @@ class Link:
         while True:
             await asyncio.sleep(timeout_s / _CHECKS_PER_STALL_TIMEOUT)
             self._num_checks_without_progress += 1
+            if self._num_checks_without_progress == 2:  # clients may retry before it is lost
+                for generation in self._generations.values():
+                    self._remember(generation)
             if self._num_checks_without_progress <= _CHECKS_PER_STALL_TIMEOUT:
                 continue
             if self.state is State.OPENING:  # a proxy answers the pings of a frozen worker
                 self._connection.close(TimeoutError())
             elif self._generations:
                 log.warning("Worker %s has made no step in %g s", self.address, timeout_s)
-                self._transition(Event.STALLS)
-                self._give_up(Loss.ENGINE, f"The worker made no progress for {timeout_s:g} s.")
+                self._give_up(Event.STALLS, f"The worker made no progress for {timeout_s:g} s.")
 
-    def _give_up(self, loss: Loss, cause: str) -> None:
+    def _give_up(self, event: Event, cause: str) -> None:
         """Fails over every generation that this worker has."""
+        was_draining = self.state is State.DRAINING
+        self._transition(event)
         lost = dict(self._generations)
-        sent = (generation for handle, generation in lost.items() if handle not in self._submits)
-        assign_blame(loss, [generation.as_lost for generation in sent])
+        if not was_draining:
+            self._blame()
+        self._release_abandoned()
         for handle in lost:
             self._forget(handle)
+        self._pool.on_loss()
         for generation in reversed(lost.values()):  # each goes to the head of the queue
             generation.fail_over(cause)
         self._changed()
 
-    def _forget(self, handle: int) -> bool:
-        if not self._generations.pop(handle, None):
-            return False
-        self._unproven.pop(handle, None)
+    def _blame(self) -> None:
+        """Counts the loss of this worker against the requests that had reached it."""
+        sent = {h: each for h, each in self._generations.items() if h not in self._submits}
+        for generation in sent.values():
+            self._remember(generation)
+        present = self._abandoned + [(g.record, h in self._suspects) for h, g in sent.items()]
+        records = (record.current for record, _ in present)
+        apart = (record.current for record, is_apart in present if is_apart)
+        if assign_blame(records, apart):
+            log.warning("Worker %s is the third lost on one request, which fails", self.address)
+
+    def _abandon(self, handle: int) -> None:
+        """Has a cancelled request count as being here until the next step, or the worker's loss."""
+        if handle not in self._submits and len(self._abandoned) < self.model.capacity:
+            generation = self._generations[handle]
+            self._remember(generation)
+            generation.record.enter(self)
+            self._abandoned.append((generation.record, handle in self._suspects))
+
+    def _release_abandoned(self) -> None:
+        while self._abandoned:
+            self._abandoned.pop()[0].current.leave(self)
+
+    def _remember(self, generation: Generation) -> None:
+        self._pool.memory.remember(generation.history, generation.request, generation.seed)
+        record = generation.record
+        record.num_tokens = max(record.num_tokens, len(generation.token_ids))
+
+    def _forget(self, handle: int) -> None:
+        """Drops a generation that the worker has not finished."""
+        self._remove(handle)
         if self._submits.pop(handle, None) is None:
             self._cancels.append(handle)
             self._flush_soon()
-        return True
+
+    def _remove(self, handle: int) -> Generation:
+        generation = self._generations.pop(handle)
+        generation.record.leave(self)
+        self._suspects.pop(handle, None)
+        return generation
 
     def _transition(self, event: Event) -> bool:
         """Moves to the state that follows `event`, and returns whether that is a change."""
@@ -273,4 +333,4 @@ class Link:
     def _changed(self) -> None:
         if self.state is State.LEAVING and not self._generations:
             self._connection.close()
-        self._on_change()
+        self._pool.dispatch()

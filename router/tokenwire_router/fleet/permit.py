@@ -4,8 +4,8 @@ from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
-from tokenwire_router.fleet.failover import FailureCount
 from tokenwire_router.fleet.generation import Generation, Listener
+from tokenwire_router.fleet.loss_memory import History, kills_workers
 from tokenwire_router.fleet.pool import Pool
 
 
@@ -17,7 +17,7 @@ class Permit:
     meant for a version which has since been replaced, and is never refused.
     """
 
-    __slots__ = ("_model_name", "_pool", "_size", "_skip_admission", "context")
+    __slots__ = ("_model_name", "_pool", "_size", "_skip_admission", "context", "history")
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Permit:
         skip_admission: bool = False,
     ) -> None:
         self.context = context
+        self.history = History(context.tenant, model_name)  # a later permit may take it over
         self._pool = pool
         self._model_name = model_name
         self._size = size
@@ -37,16 +38,24 @@ class Permit:
     def __enter__(self) -> Self:
         self.context.model = self.context.model or self._pool.model.name
         if not self._skip_admission:
-            self._pool.check_room(self._size)
-        self._pool.num_admitted += self._size
+            self._pool.check_room(self.context.tenant, self._size)
+        self._pool.admission.take(self.context.tenant, self._size)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.num_admitted -= self._size
+        self._pool.admission.give_back(self.context.tenant, self._size)
+        if self.history.has_succeeded:
+            self.history.record.acquit()
 
     @property
     def model(self) -> pb.Model:
         return self._pool.model
+
+    def refuse_if_convicted(self, request: pb.GenerateRequest, seed: int | None) -> None:
+        """Raises now, before any headers, if such a generation is known to kill workers."""
+        self._pool.memory.recall(self.history, request, seed)
+        if self.history.record.is_convicted:
+            raise kills_workers()
 
     def generate(
         self,
@@ -55,14 +64,11 @@ class Permit:
         *,
         seed: int | None = None,
         session: bytes = b"",
-        failures: FailureCount | None = None,
     ) -> Generation:
         """Makes a generation, which starts when it is entered.
 
         `request` is only read, so generations that differ in `seed` alone can share one. Those of
-        one `session` go to one worker. One that replaces another takes over its `failures`.
+        one `session` go to one worker.
         """
-        failures = failures or FailureCount()
-        return Generation(
-            self._pool, self.context, self._model_name, request, listener, seed, session, failures
-        )
+        pool, context, name = self._pool, self.context, self._model_name
+        return Generation(pool, context, name, request, listener, seed, session, self.history)

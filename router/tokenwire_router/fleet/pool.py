@@ -2,76 +2,85 @@
 
 import asyncio
 import copy
-import itertools
+import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.fleet.failover import RetryClass, eligible_workers
+from tokenwire_router.fleet.admission import Admission
+from tokenwire_router.fleet.failover import LossRecord, eligible_workers, priority
 from tokenwire_router.fleet.generation import Generation, worker_lost
 from tokenwire_router.fleet.link import Link
+from tokenwire_router.fleet.loss_memory import LossMemory, kills_workers
+from tokenwire_router.fleet.pace import without_slow
 from tokenwire_router.fleet.routing import Routing
+from tokenwire_router.runtime.fair_queue import FairQueue
 from tokenwire_router.runtime.settings import Settings
 
 
-class _Queue:
-    """The waiting generations that the same workers may take. They fail if those stay missing."""
+class _Countdown:
+    """Calls back once a condition has held for a time."""
 
-    def __init__(self, retry_class: RetryClass, resumes_grammars: bool, timeout_s: float) -> None:
-        self.retry_class = retry_class
-        self.resumes_grammars = resumes_grammars
-        self.waiting: OrderedDict[Generation, None] = OrderedDict()
+    def __init__(self, timeout_s: float, on_timeout: Callable[[], None]) -> None:
+        self.has_run_out = False
         self._timeout_s = timeout_s
-        self.timer: asyncio.TimerHandle | None = None
+        self._on_timeout = on_timeout
+        self._timer: asyncio.TimerHandle | None = None
 
-    def watch(self, num_ready: int) -> None:
-        is_stuck = bool(self.waiting) and num_ready < self.retry_class.num_workers_needed
-        if is_stuck and not self.timer:
-            self.timer = asyncio.get_running_loop().call_later(self._timeout_s, self._fail)
-        elif self.timer and not is_stuck:
-            self.timer.cancel()
-            self.timer = None
+    def watch(self, holds: bool) -> None:
+        if holds and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(self._timeout_s, self._run_out)
+        elif self._timer and not holds:
+            self._timer.cancel()
+            self._timer, self.has_run_out = None, False
 
-    def _fail(self) -> None:
-        cause = "The worker was lost"
-        if self.retry_class is RetryClass.BLAMED_TWICE:
-            cause = (
-                "Two workers in a row were lost on this request, so it may not have the last one"
-            )
-        other = "other that resumes grammars" if self.resumes_grammars else "other"
-        message = f"{cause}, and no {other} was ready in {self._timeout_s:g} s."
-        for generation in list(self.waiting):
-            generation.end(worker_lost(message))
+    def _run_out(self) -> None:
+        self.has_run_out = True
+        self._on_timeout()
 
 
 class Pool:
     """Gives each generation to a worker with room, and queues it until there is one.
+
+    Tenants take turns in the queue. Generations that have lost a worker have had theirs, and go
+    ahead. One that no worker may take now holds up no other.
 
     `on_readiness_change` is called when the pool gains its first ready worker or loses its last,
     and when a generation comes while it has none. The catalog may then move the `stranded` ones.
     """
 
     def __init__(
-        self, model: pb.Model, settings: Settings, on_readiness_change: Callable[[], None]
+        self,
+        model: pb.Model,
+        settings: Settings,
+        memory: LossMemory,
+        on_readiness_change: Callable[[], None],
     ) -> None:
         self.model = model  # what every worker here can do
         self.links: list[Link] = []
         self.is_ready = False
-        self.num_admitted = 0  # places held by permits
+        self.admission = Admission()
+        self.memory = memory
         self._settings = settings
         self._on_readiness_change = on_readiness_change
         self._routing: Routing[Link] = Routing()
-        self._queues = {  # by retry class, and whether they need a worker that resumes grammars
-            key: _Queue(*key, settings.failover_timeout)
-            for key in itertools.product(RetryClass, (True, False))
-        }
+        self._queue: FairQueue[Generation] = FairQueue()
+        self._ahead: OrderedDict[Generation, None] = OrderedDict()
+        self._resuming: set[Generation] = set()  # those waiting that need a grammar resumed
+        self._no_worker = _Countdown(settings.failover_timeout, self._fail_stranded)
+        self._no_resumer = _Countdown(settings.failover_timeout, self._fail_resuming)
+        self._no_spare = _Countdown(settings.failover_timeout, self.dispatch)
         self._placements: dict[Generation, tuple[Link, int]] = {}  # with the handle on that link
         self._closed_with: Failure | None = None
 
     @property
+    def num_admitted(self) -> int:
+        return self.admission.num_places
+
+    @property
     def num_queued(self) -> int:
-        return sum(len(queue.waiting) for queue in self._queues.values())
+        return len(self._ahead) + len(self._queue)
 
     @property
     def is_unused(self) -> bool:
@@ -97,12 +106,13 @@ class Pool:
         """The generations that wait while no worker is ready."""
         return [] if self.is_ready else self._waiting
 
-    def check_room(self, num_places: int) -> None:
-        """Refuses a new request if no worker is ready, or the queue is full."""
+    def check_room(self, tenant: str, num_places: int) -> None:
+        """Refuses a new request if no worker is ready, or the queue is full for its tenant."""
         if not self.is_ready:
             message = f"No worker is ready for the model {self.model.name!r}."
             raise Failure(Kind.UNAVAILABLE, message, code="no_worker")
-        if self.num_admitted + num_places > self.capacity + self._settings.max_queue:
+        limit = self.capacity + self._settings.max_queue
+        if not self.admission.has_room(tenant, num_places, limit):
             message = (
                 f"The workers of {self.model.name!r} are busy, and their queue is at its limit of "
                 f"{self._settings.max_queue} requests."
@@ -115,13 +125,20 @@ class Pool:
         if self._closed_with:
             generation.end(self._closed_with)
             return
+        self._recall(generation)
+        if generation.record.is_convicted:
+            generation.end(kills_workers())
+            return
         generation.begin_attempt(None)
-        waiting = self._queues[generation.failures.retry_class, False].waiting
-        waiting[generation] = None
+        if generation.resumes_grammar:
+            self._resuming.add(generation)
+        if is_resumed or generation.record.is_suspect:
+            self._ahead[generation] = None
+            self._ahead.move_to_end(generation, last=False)
+        else:
+            self._queue.push(generation.tenant, generation)
         if is_resumed:
-            waiting.move_to_end(generation, last=False)
-            for link in self.links:
-                link.probe()
+            self._probe_all()
         self.dispatch()
         if not self.is_ready:
             self._on_readiness_change()
@@ -137,9 +154,21 @@ class Pool:
         if placement := self._placements.pop(generation, None):
             link, handle = placement
             link.cancel(handle)
-        elif queue := next((q for q in self._queues.values() if generation in q.waiting), None):
-            del queue.waiting[generation]
+        elif generation in self._ahead or generation in self._queue:
+            self._dequeue(generation)
             self.dispatch()
+
+    def on_loss(self) -> None:
+        """Has the other workers prove alive, and applies a loss to its requests' other parts."""
+        self._probe_all()
+        for generation in self._waiting:
+            self._recall(generation)
+            if generation in self._queue and generation.record.is_suspect:
+                self._queue.remove(generation)
+                self._ahead[generation] = None
+        for generation in [*self._waiting, *self._placements]:
+            if generation.record.is_convicted:
+                generation.end(kills_workers())
 
     def add(self, link: Link) -> None:
         """Takes a link, before it has opened, so that the pool does not look unused meanwhile."""
@@ -161,44 +190,92 @@ class Pool:
     def dispatch(self) -> None:
         """Gives queued generations to workers. Call it when a link's room or readiness changes."""
         ready = [link for link in self.links if link.is_ready]
-        for queue in self._queues.values():
-            if queue.waiting or queue.timer:
-                self._dispatch_queue(queue, ready)
+        lacks_resumer = bool(ready and self._resuming) and not _resumers(ready)
+        if lacks_resumer:
+            self._start_over()
+        if self._ahead:
+            self._dispatch_ahead(ready)
+        while self._queue and self._dispatch_next(ready):
+            pass
 
+        self._no_worker.watch(not ready and self.num_queued > 0)
+        self._no_resumer.watch(lacks_resumer and bool(self._resuming))
+        self._no_spare.watch(len(ready) == 1 and any(g.record.is_suspect for g in self._ahead))
         was_ready, self.is_ready = self.is_ready, bool(ready)
         if self.is_ready != was_ready:
             self._on_readiness_change()
 
-    def _dispatch_queue(self, queue: _Queue, ready: list[Link]) -> None:
-        able = [link for link in ready if link.resumes_grammars or not queue.resumes_grammars]
-        if ready and not able:
-            self._start_over(queue)
-        while queue.waiting and (candidates := _with_room(queue.retry_class, able)):
-            generation, _ = queue.waiting.popitem(last=False)
-            if generation.resumes_grammar and not queue.resumes_grammars:
-                # It has had its turn. If it must wait on for a worker, it holds up no other.
-                onward = self._queues[queue.retry_class, True]
-                onward.waiting[generation] = None
-                self._dispatch_queue(onward, ready)
-                continue
-            link = self._routing.choose(candidates, generation.request, generation.session)
-            generation.begin_attempt(link.address)
-            self._placements[generation] = link, link.submit(generation)
-        queue.watch(len(able))
+    def _dispatch_ahead(self, ready: list[Link]) -> None:
+        if _has_room(ready):
+            usual = without_slow(ready, time.monotonic())
+            for generation in sorted(self._ahead, key=lambda g: priority(g.record, len(ready))):
+                if candidates := self._candidates(generation, ready, usual):
+                    self._submit(generation, candidates)
 
-    def _start_over(self, queue: _Queue) -> None:
+    def _dispatch_next(self, ready: list[Link]) -> bool:
+        """Gives a worker the next generation that one may take, and says if there was such."""
+        usual = without_slow(ready, time.monotonic())
+        found: dict[tuple[LossRecord, bool], list[Link]] = {}  # once for all a request's choices
+
+        def candidates(generation: Generation) -> list[Link]:
+            if (key := (generation.record, generation in self._resuming)) not in found:
+                found[key] = self._candidates(generation, ready, usual)
+            return found[key]
+
+        if _has_room(usual) and (chosen := self._queue.pop_first(lambda g: bool(candidates(g)))):
+            self._submit(chosen, candidates(chosen))
+            return True
+        return False
+
+    def _candidates(
+        self, generation: Generation, ready: list[Link], usual: Sequence[Link]
+    ) -> list[Link]:
+        """The workers that may take a generation now. A slow one may only if no other could."""
+        able = _resumers(ready) if generation in self._resuming else ready
+        has_waited = self._no_spare.has_run_out or len(able) < len(ready)  # others are spared
+        eligible = eligible_workers(generation.record, able, has_waited=has_waited)
+        preferred = [link for link in eligible if link in usual] or eligible
+        return [link for link in preferred if link.room > 0]
+
+    def _submit(self, generation: Generation, candidates: list[Link]) -> None:
+        self._dequeue(generation)
+        link = self._routing.choose(candidates, generation.request, generation.session)
+        generation.begin_attempt(link.address)
+        self._placements[generation] = link, link.submit(generation)
+
+    def _dequeue(self, generation: Generation) -> None:
+        self._ahead.pop(generation, None)
+        self._queue.remove(generation)
+        self._resuming.discard(generation)
+
+    def _recall(self, generation: Generation) -> None:
+        self.memory.recall(generation.history, generation.request, generation.seed)
+
+    def _probe_all(self) -> None:
+        for link in self.links:
+            link.probe()
+
+    def _start_over(self) -> None:
         """Starts over the generations that can, since no ready worker resumes their grammars."""
-        waiting = self._queues[queue.retry_class, False].waiting  # which is served next
-        for generation in list(reversed(queue.waiting)):
-            if generation.token_ids and generation.start_over():
-                generation.failures.num_lasting_strikes += 1
-                del queue.waiting[generation]
-                waiting[generation] = None
-                waiting.move_to_end(generation, last=False)
+        for generation in list(self._resuming):
+            if generation.token_ids and generation.start_over() and not generation.resumes_grammar:
+                self._resuming.remove(generation)
+
+    def _fail_stranded(self) -> None:
+        self._fail(self._waiting, "other")
+
+    def _fail_resuming(self) -> None:
+        self._fail(list(self._resuming), "other that resumes grammars")
+
+    def _fail(self, generations: list[Generation], missing: str) -> None:
+        timeout_s = self._settings.failover_timeout
+        message = f"The worker was lost, and no {missing} was ready in {timeout_s:g} s."
+        for generation in generations:
+            generation.end(worker_lost(message))
 
     @property
     def _waiting(self) -> list[Generation]:
-        return [generation for queue in self._queues.values() for generation in queue.waiting]
+        return [*self._ahead, *self._queue]
 
     def _find_common_model(self) -> None:
         models = [link.model for link in self.links]
@@ -208,5 +285,9 @@ class Pool:
         common.features[:] = [f for f in common.features if all(f in m.features for m in models)]
 
 
-def _with_room(retry_class: RetryClass, links: list[Link]) -> list[Link]:
-    return [link for link in eligible_workers(retry_class, links) if link.room > 0]
+def _has_room(links: Sequence[Link]) -> bool:
+    return any(link.is_live and link.room > 0 for link in links)
+
+
+def _resumers(links: list[Link]) -> list[Link]:
+    return [link for link in links if link.resumes_grammars]

@@ -1,7 +1,7 @@
 """The queue in which tenants take turns, so that one's flood delays only itself."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -47,12 +47,19 @@ class FairQueue(Generic[T]):
 
     def pop(self) -> T:
         """Takes the oldest item of the tenant whose turn it is. The queue must not be empty."""
+        item = self.pop_first(lambda _: True)
+        assert item is not None
+        return item
+
+    def pop_first(self, is_able: Callable[[T], bool]) -> T | None:
+        """Like `pop`, but passes over the items that cannot leave yet. They keep their turn."""
         # It goes to the back only now, so that a tenant who has come since is ahead of it.
         if self._served_last in self._by_tenant:
             self._by_tenant.move_to_end(self._served_last)
-        self._served_last, items = next(iter(self._by_tenant.items()))
-        item = next(iter(items))
-        self.remove(item)
+        item = next(filter(is_able, self), None)
+        if item is not None:
+            self._served_last = self._tenants[item]
+            self.remove(item)
         return item
 
     def remove(self, item: T) -> None:
