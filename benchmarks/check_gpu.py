@@ -21,6 +21,7 @@ from benchmarks.listeners import count_held_listeners
 from tests.engines import tiny_models
 from tests.engines.client import request
 from tests.engines.reference import Reference
+from tests.engines.whisper_models import WhisperReference, tones, write_whisper
 from tests.support.audio import chunked
 from tests.support.snac import PUBLISHED_CONFIG, random_codes, write_snac
 from tests.support.spark import write_codec, write_published_size_codec
@@ -37,6 +38,8 @@ from tokenwire_worker.engines.base import EngineSettings
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
+LACKS_BFLOAT16 = HAS_GPU and not torch.cuda.is_bf16_supported(including_emulation=False)
+HALF_DTYPES = ["float16"] if LACKS_BFLOAT16 else ["bfloat16", "float16"]
 
 SPARK_LANGUAGE_MODEL = {
     "vocab_size": 166_000,
@@ -45,6 +48,18 @@ SPARK_LANGUAGE_MODEL = {
     "num_hidden_layers": 24,
     "num_attention_heads": 14,
     "initializer_range": 0.02,
+}
+WHISPER_BASE = {
+    "vocab_size": 51_865,
+    "d_model": 512,
+    "encoder_layers": 6,
+    "decoder_layers": 6,
+    "encoder_attention_heads": 8,
+    "decoder_attention_heads": 8,
+    "encoder_ffn_dim": 2048,
+    "decoder_ffn_dim": 2048,
+    "max_source_positions": 1500,
+    "init_std": 0.07,  # large enough for the audio to decide the output
 }
 LISTENERS = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 200, 256, 320, 400]
 SENTENCE_S = 4 if HAS_GPU else 1
@@ -76,30 +91,50 @@ def check_codec(name, load, start_stream, utterances):
     return report(f"{name}'s largest difference from the CPU's audio", error, 1e-4)
 
 
-async def check_engine(folder):
+async def check_language_model(folder):
     sizes = SPARK_LANGUAGE_MODEL if HAS_GPU else {"initializer_range": 0.1}
     reference = Reference(tiny_models.write_model(folder, "qwen2", **sizes))
     prompts = [random.choices(range(300), k=length) for length in (1, 15, 16, 17, 100, 500)]
+    return await check_engine("A language model", folder, reference, [(p, {}) for p in prompts])
+
+
+async def check_whisper(folder):
+    reference = WhisperReference(write_whisper(folder, **WHISPER_BASE if HAS_GPU else {}))
+    num_samples = 400_000 if HAS_GPU else 12_000
+    cases = [
+        (random.choices(range(300), k=length), {"audio": tones(length, num_samples)})
+        for length in (1, 4, 17, 230)
+    ]
+    return await check_engine("Whisper", folder, reference, cases)
+
+
+async def check_engine(name, folder, reference, cases):
+    """Each case is a prompt, and the media that go with it. All of them share batches."""
 
     async def generate(dtype):
         settings = EngineSettings("transformers", device=DEVICE, dtype=dtype, cache_gib=0.25)
         async with tiny_models.Run(load_engine(Checkpoint(str(folder)), settings)) as run:
-            replies = await run.tokens(*(request(prompt, 16) for prompt in prompts))
-        return zip(prompts, replies, strict=True)
+            replies = await run.tokens(*(request(prompt, 16, **media) for prompt, media in cases))
+        return zip(cases, replies, strict=True)
 
-    wrong = [reply != reference.generate(prompt, 16) for prompt, reply in await generate("float32")]
-    is_exact = report(
-        "The engine's replies in float32 that differ from generate()'s", sum(wrong), 0
-    )
+    wrong = [
+        reply != reference.generate(prompt, 16, **media)
+        for (prompt, media), reply in await generate("float32")
+    ]
+    results = [report(f"{name}'s replies in float32 that differ from generate()'s", sum(wrong), 0)]
 
     # Rounding may swap two likely tokens, so each is only held to being nearly the likeliest.
-    shortfalls = [
-        float(logprobs.max() - logprobs[token])
-        for prompt, reply in await generate("auto" if HAS_GPU else "bfloat16")
-        for token, logprobs in zip(reply, reference.logprobs(prompt, reply[:-1]), strict=True)
-    ]
-    what = "In 16 bits, the most that a token's logprob falls short of the best"
-    return report(what, np.max(shortfalls), 0.5) and is_exact
+    for dtype in HALF_DTYPES:
+        shortfalls = [
+            float(row.max() - row[token])
+            for (prompt, media), reply in await generate(dtype)
+            for token, row in zip(
+                reply, reference.logprobs(prompt, reply[:-1], **media), strict=True
+            )
+        ]
+        what = f"{name} in {dtype}: the most that a token's logprob falls short of the best"
+        results.append(report(what, np.max(shortfalls), 0.5))
+    return all(results)
 
 
 async def speak(codec, conditioning, on_audio):
@@ -163,7 +198,8 @@ async def check(folder, counts):
             SnacDecoder.stream,
             [(random_codes(num_frames, num_frames), num_frames) for num_frames in (1, 4, 13, 30)],
         ),
-        await check_engine(folder / "model"),
+        await check_language_model(folder / "model"),
+        await check_whisper(folder / "whisper"),
     ]
     if not all(results):
         raise SystemExit(f"A check failed on {machine}.")

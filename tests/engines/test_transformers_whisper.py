@@ -47,7 +47,7 @@ async def test_a_batch_equals_generate(folder, reference, capacity):
         for seed, num_samples in enumerate([16_000, 1, 9000, 16_000])
         for length in (1, 17, 290)
     ]
-    expected = [reference.generate(audio, prompt, 6) for audio, prompt in cases]
+    expected = [reference.generate(prompt, 6, audio=audio) for audio, prompt in cases]
     assert expected[:3] != expected[-3:]
     async with tiny_models.Run(engine) as run:
         assert await run.tokens(*(request(p, 6, audio=audio) for audio, p in cases)) == expected
@@ -58,7 +58,7 @@ async def test_half_precision_stays_close(folder, reference, dtype):
     async with tiny_models.Run(tiny_models.load(folder, dtype=dtype)) as run:
         replies = await run.tokens(*(request([1, 2], audio=tones(n)) for n in range(3)))
     for seed, reply in enumerate(replies):
-        rows = reference.logprobs(tones(seed), [1, 2], reply[:-1])
+        rows = reference.logprobs([1, 2], reply[:-1], audio=tones(seed))
         assert (rows.amax(dim=1) - rows[range(8), reply]).max() < 0.5
 
 

@@ -101,7 +101,7 @@ def test_a_hint_gets_no_second_start_token(client, transcription, clips, referen
     (result,) = client.run(transcription(clips[1], HINT + PROMPT, logprobs=0))
     wanted = reference.transcribe(clips[1], language="en", prompt_ids=torch.tensor(HINT))
     assert result.tokens == [*wanted, END]
-    rows = reference.logprobs(clips[1], HINT + PROMPT, wanted)
+    rows = reference.logprobs(HINT + PROMPT, wanted, audio=clips[1])
     assert [each.logprob for each in result.logprobs] == pytest.approx(
         [float(row[token]) for row, token in zip(rows, result.tokens, strict=True)], abs=2e-3
     )
@@ -112,7 +112,7 @@ def test_one_long_prompt_serves_two_audios(client, transcription, clips, referen
     prompt = HINT + HINT[1:] * 15 + PROMPT
     for clip in clips[2:]:
         (result,) = client.run(transcription(clip, prompt, 1, logprobs=1))
-        best = reference.logprobs(clip, prompt)[0].max()
+        best = reference.logprobs(prompt, audio=clip)[0].max()
         assert result.logprobs[0].top_logprobs[0] == pytest.approx(float(best), abs=2e-3)
 
 

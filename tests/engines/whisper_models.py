@@ -54,7 +54,7 @@ class WhisperReference:
         """What Whisper's own `generate()` gives, which writes the prompt and drops the end."""
         return self._model.generate(self._features(audio), **settings)[0].tolist()
 
-    def generate(self, audio, prompt_ids, max_tokens):
+    def generate(self, prompt_ids, max_tokens, *, audio):
         """Goes on from a prompt that is used as it is."""
         output = GenerationMixin.generate(
             self._model,
@@ -67,7 +67,7 @@ class WhisperReference:
         return output[0, len(prompt_ids) :].tolist()
 
     @torch.no_grad()
-    def logprobs(self, audio, prompt_ids, output_ids=()):
+    def logprobs(self, prompt_ids, output_ids=(), *, audio):
         """A row for each output token's position, and one for the token after them."""
         token_ids = torch.tensor([[*prompt_ids, *output_ids]])
         logits = self._model(self._features(audio), decoder_input_ids=token_ids).logits
