@@ -59,7 +59,7 @@ class GrammarRequest:
         self._key = (
             *(version.vocabulary_key, spec.dialect, spec.turn_marks, spec.reasoning),
             *(spec.allows_parallel_calls, spec.is_constrained, self._may_be_free),
-            hashlib.sha256(schemas).digest(),
+            *(request.tenant, hashlib.sha256(schemas).digest()),
         )
 
     async def find(self) -> Grammar:

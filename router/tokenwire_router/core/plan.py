@@ -86,8 +86,9 @@ async def make_plan(version: Version, request: TextRequest) -> Plan:
     return plan
 
 
-def tokenize_request(version: Version, request: TextRequest) -> Sequence[int]:
+def tokenize_request(version: Version, request: TextRequest, tenant: str) -> Sequence[int]:
     """The token IDs that planning gives a request's one prompt, even beyond the model's context."""
+    request.tenant = tenant
     prompt = request.prompt.prompts[0] if isinstance(request.prompt, RawPrompts) else request.prompt
     return _encode_prompt(version, request, prompt, any_length=True)[1].prompt_ids
 
@@ -110,7 +111,7 @@ def _encode_prompt(
         message = f"The text is longer than the limit of {MAX_TOKENIZE_CHARS} characters."
         raise bad_request(message, "prompt" if request.is_raw else "messages")
     adds_special = request.prompt.add_special_tokens
-    return text, tokenizer.encode_prompt(text, adds_special, request.cache_salt)
+    return text, tokenizer.encode_prompt(text, adds_special, request.mixed_salt)
 
 
 def _plan_chat(version: Version, request: TextRequest, conversation: Conversation) -> Plan:

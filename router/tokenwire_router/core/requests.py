@@ -10,6 +10,7 @@ import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.audio.formats import AudioFormat
+from tokenwire_router.context import DEFAULT_TENANT, mix_salt
 from tokenwire_router.conversation import Conversation, Turn
 from tokenwire_router.speech.options import SpeechOptions
 
@@ -41,6 +42,7 @@ class TextRequest:
     top_logprobs: int | None = None  # None: no log probabilities at all
     session_key: str = ""  # requests with the same one go to the same worker
     cache_salt: str = ""  # requests share cached prompts only with those of the same salt
+    tenant: str = DEFAULT_TENANT  # the core sets it, from the request's context
     reports_progress: bool = False
     includes_reasoning: bool = True  # else the model may reason, but the client gets none of it
     streams_calls: bool = False  # a call's arguments go out as they are written
@@ -48,6 +50,11 @@ class TextRequest:
     @property
     def is_raw(self) -> bool:
         return isinstance(self.prompt, RawPrompts)
+
+    @property
+    def mixed_salt(self) -> str:
+        """The salt for the router's own caches, which tenants must not share either."""
+        return mix_salt(self.tenant, self.cache_salt)
 
     def name_session(self, conversation: Conversation) -> bytes:
         """Names the session that a chat belongs to, alike on every router and in every turn.
@@ -58,7 +65,7 @@ class TextRequest:
         turns = conversation.turns
         opening = takewhile(lambda turn: isinstance(turn, Turn) and turn.role != "assistant", turns)
         key = self.session_key.encode(errors="replace") or list(opening)
-        return hashlib.blake2b(msgspec.json.encode([self.cache_salt, key]), digest_size=16).digest()
+        return hashlib.blake2b(msgspec.json.encode([self.mixed_salt, key]), digest_size=16).digest()
 
 
 @dataclass(slots=True)

@@ -24,6 +24,7 @@ async def plan_reply(router: Router, context: RequestContext, request: TextReque
         usage = await reply.run(writers)
     """
     context.operation = "text_completion" if request.is_raw else "chat"
+    request.tenant = context.tenant
     request.session_key = request.session_key or context.session_key
     return TextReply(router, context, await make_plan(_find_version(router, request), request))
 

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
-from tokenwire_router.context import Attempt, RequestContext
+from tokenwire_router.context import Attempt, RequestContext, mix_salt
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.failover import LossRecord
 from tokenwire_router.fleet.loss_memory import History
@@ -176,6 +176,11 @@ class Generation:
         return has_forgotten
 
     @property
+    def cache_salt(self) -> str:
+        """The salt that workers get: the tenant's, with the client's mixed in."""
+        return mix_salt(self._context.tenant, self.request.cache_salt)
+
+    @property
     def cached_tokens(self) -> int:
         return min(self.prefill.cached_tokens, len(self.request.prompt_ids)) if self.prefill else 0
 
@@ -207,6 +212,7 @@ class Generation:
         """Fills `message` with what is left to be done. Only here is the prompt copied."""
         message.CopyFrom(self.request)
         message.request_id = self._context.id
+        message.cache_salt = self.cache_salt
         message.ClearField("model")  # the worker may know it by another of its names
         if self.seed is not None:
             message.sampling.seed = (self.seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits

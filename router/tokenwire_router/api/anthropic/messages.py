@@ -223,5 +223,6 @@ async def count_tokens(request: web.Request) -> web.Response:
     """Counts a prompt, even one that is too long for the model: that is when clients ask."""
     _, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
     version = request.app[ROUTER].catalog.find(asked.model, Task.GENERATE)
-    token_ids = await offload(asked.num_bytes, lambda: tokenize_request(version, asked))
+    tenant = request[CONTEXT].tenant
+    token_ids = await offload(asked.num_bytes, lambda: tokenize_request(version, asked, tenant))
     return json_response({"input_tokens": len(token_ids)})

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tokenwire_protos.validation import check_token_ids
 from tokenwire_router.api.http.body import read_request
-from tokenwire_router.api.http.keys import ROUTER
+from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.large_json import send_encoded
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.openai.chat import ChatRequest
@@ -50,7 +50,7 @@ async def tokenize(request: web.Request) -> web.StreamResponse:
         else:
             prompts = RawPrompts([fields.prompt], fields.add_special_tokens)
             asked = TextRequest(model="", prompt=prompts, num_bytes=num_bytes)
-        token_ids = tokenize_request(version, asked)[:]
+        token_ids = tokenize_request(version, asked, request[CONTEXT].tenant)[:]
         names = map(version.tokenizer.vocabulary.name_of, token_ids)
         reply = {
             "count": len(token_ids),
