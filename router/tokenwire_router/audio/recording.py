@@ -1,6 +1,5 @@
 """Reads the recording from which a voice is cloned, in any common format."""
 
-import io
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -9,17 +8,20 @@ import av
 import numpy as np
 import soxr
 from av.container import InputContainer
-from av.stream import Disposition
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from tokenwire_router.audio.containers import (
+    MIN_RATE,
+    USUAL_FORMATS,
+    default_track,
+    frame_format,
+    open_container,
+)
 from tokenwire_router.runtime.limits import MAX_VOICE_SAMPLE_S
 
 MIN_SECONDS = 1
 
-# FFmpeg also reads playlists, which would let an upload name other files or addresses.
-_CONTAINERS = "wav,w64,aiff,caf,mp3,aac,mov,flac,ogg,matroska"
-_MIN_RATE = 4_000
 _MAX_VALUES = 32 << 20  # a minute of stereo at 192 kHz fits
 _SILENCE = 0.0005  # -66 dB of full scale
 _BLOCKS_PER_SECOND = 50
@@ -32,16 +34,14 @@ class RecordingError(ValueError):
 
 def read_recording(data: bytes, sample_rate: int, seconds: float) -> NDArray[np.float32]:
     """Decodes an audio file, and gives the `seconds` with the most speech as mono samples."""
-    options = {"format_whitelist": _CONTAINERS}
-    file = io.BytesIO(_without_id3_tag(data))
     try:
-        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
-            runs = groupby(_frames(container), _frame_format)
+        with open_container(data) as container:
+            runs = groupby(_frames(container), frame_format)
             parts = [_to_mono(list(run), sample_rate) for _, run in runs]
     except av.FFmpegError as error:
         raise RecordingError(
-            "The sample is not an audio file that can be read: send WAV, MP3, M4A, FLAC, Ogg or "
-            f"WebM ({error.strerror})."
+            f"The sample is not an audio file that can be read: send {USUAL_FORMATS} "
+            f"({error.strerror})."
         ) from error
     if not parts:
         raise RecordingError("The sample holds no audio.")
@@ -55,21 +55,12 @@ def read_recording(data: bytes, sample_rate: int, seconds: float) -> NDArray[np.
     return samples
 
 
-def _without_id3_tag(data: bytes) -> bytes:
-    """Strips a leading ID3 tag, behind which FFmpeg finds only some formats."""
-    if not data.startswith(b"ID3") or len(data) < 10:
-        return data
-    size = sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
-    has_footer = bool(data[5] & 0x10)
-    return data[10 + size + 10 * has_footer :]
-
-
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     """Yields the decoded frames, up to the limits on a recording's length and size."""
     seconds = 0.0
     num_values = 0
     for frame in _decodable_frames(container):
-        if frame.sample_rate < _MIN_RATE:
+        if frame.sample_rate < MIN_RATE:
             raise RecordingError(f"The sample's rate of {frame.sample_rate} Hz is too low.")
         yield frame
         seconds += frame.samples / frame.sample_rate
@@ -80,18 +71,12 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
 
 def _decodable_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     """Decodes the default track, and skips damaged packets as a player does."""
-    if not container.streams.audio:
+    if not (track := default_track(container)):
         return
-    track = max(container.streams.audio, key=lambda s: Disposition.default in s.disposition)
     with suppress(av.FFmpegError):
         for packet in container.demux(track):
             with suppress(av.FFmpegError):
                 yield from packet.decode()
-
-
-def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
-    """A frame's rate, format and layout, which may change where recordings were joined."""
-    return frame.sample_rate, frame.format.name, frame.layout.name
 
 
 def _to_mono(frames: list[av.AudioFrame], sample_rate: int) -> NDArray[np.float32]:

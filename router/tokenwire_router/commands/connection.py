@@ -1,4 +1,4 @@
-"""The HTTP client of `say`, `voices` and `status`. It turns each failure into one line."""
+"""The HTTP client of the commands that call a router. It turns each failure into one line."""
 
 import ssl
 from collections.abc import Iterator
@@ -92,9 +92,9 @@ class RouterClient:
         with self._request("DELETE", path, _TIMEOUT_S) as response:
             _read_json(response, dict)
 
-    def stream(self, path: str, body: dict[str, Any], shape: type[T]) -> Iterator[T]:
-        """Posts `body` as JSON, and yields the reply's server-sent events."""
-        with self._request("POST", path, _SLOW_TIMEOUT_S, json=body) as response:
+    def stream(self, path: str, shape: type[T], **body: Any) -> Iterator[T]:
+        """Posts a body as `post` does, and yields the reply's server-sent events."""
+        with self._request("POST", path, _SLOW_TIMEOUT_S, **body) as response:
             for event in httpx2.EventSource(response, _MAX_MESSAGE_BYTES):
                 yield msgspec.json.decode(event.data, type=shape)
 

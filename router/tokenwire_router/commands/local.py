@@ -16,6 +16,7 @@ from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_common.logs import announce
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.commands.server import RouterServer
+from tokenwire_router.core.version import TASK_OF_KIND, Task
 from tokenwire_router.fleet.discovery import Target
 from tokenwire_router.runtime.settings import Settings
 
@@ -119,12 +120,15 @@ async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence
 def _example(url: str, model: pb.Model, settings: Settings) -> str:
     """Gives a curl command that tries `model`."""
     body: dict[str, object] = {"model": model.name}
-    if model.kind != pb.MODEL_KIND_TEXT:
+    key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys or settings.api_key_file else ""
+    task = TASK_OF_KIND[model.kind]
+    if task is Task.TRANSCRIBE:
+        form = f"-F {shlex.quote(f'model={model.name}')} -F file=@recording.mp3"
+        return f"  curl {url}{task.route}{key} {form}"
+    if task is Task.SPEAK:
         command = f"curl {url}/v1/audio/speech -o hello.mp3"
         body |= {"input": "Hello there.", "voice": "alloy"}
     else:
         command = f"curl -N {url}/v1/chat/completions"
         body |= {"messages": [{"role": "user", "content": "Say hello."}], "stream": True}
-    if settings.api_keys or settings.api_key_file:
-        command += ' -H "Authorization: Bearer $KEY"'
-    return f"  {command} -d {shlex.quote(json.dumps(body))}"
+    return f"  {command}{key} -d {shlex.quote(json.dumps(body))}"

@@ -1,11 +1,9 @@
 """`tokenwire say`, which speaks a text into an audio file."""
 
-import secrets
 import struct
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +18,7 @@ from tokenwire_router.commands.connection import (
     RouterClient,
     connection_flags,
 )
+from tokenwire_router.commands.output import atomic_write, progress_bar
 from tokenwire_router.commands.text_input import read_text, split_text
 from tokenwire_router.speech.preprocess.layout import PARAGRAPH_PAUSE_S
 
@@ -89,9 +88,7 @@ def say(
 
     try:
         with (
-            nullcontext(sys.stdout.buffer)
-            if output == "-"
-            else _atomic_write(Path(output)) as audio
+            nullcontext(sys.stdout.buffer) if output == "-" else atomic_write(Path(output)) as audio
         ):
             if len(parts) == 1:
                 _write(_download(router, request | {"input": parts[0]}), audio)
@@ -115,27 +112,16 @@ def _choose_text(words: tuple[str, ...], file: BinaryIO | None, encoding: str | 
 
 def _write(chunks: Iterable[bytes], audio: BinaryIO) -> None:
     """Writes the audio as it arrives, and shows progress if standard error is a terminal."""
-    from tqdm import tqdm
-
-    def keep_clock_running() -> None:
-        while not is_done.wait(1):
-            progress.refresh()
-
-    is_done = threading.Event()
-    with tqdm(desc="Speaking", unit="B", unit_scale=True, disable=None) as progress:
-        threading.Thread(target=keep_clock_running, daemon=True).start()
-        try:
-            for chunk in chunks:
-                size = audio.write(chunk)  # an encoder may also write to the file itself
-                progress.update(audio.tell() - progress.n if audio.seekable() else size)
-                audio.flush()
-        finally:
-            is_done.set()
+    with progress_bar("Speaking", unit="B", unit_scale=True) as progress:
+        for chunk in chunks:
+            size = audio.write(chunk)  # an encoder may also write to the file itself
+            progress.update(audio.tell() - progress.n if audio.seekable() else size)
+            audio.flush()
 
 
 def _download(router: RouterClient, request: dict[str, Any]) -> Iterator[bytes]:
     """Makes one speech request, and yields its audio."""
-    for event in router.stream("/v1/audio/speech", request, SpeechEvent):
+    for event in router.stream("/v1/audio/speech", SpeechEvent, json=request):
         if event.error:
             raise ClientError(event.error.message)
         if event.type == "speech.audio.done":
@@ -169,18 +155,6 @@ def _download_and_join(
             pause_s = PARAGRAPH_PAUSE_S / request["speed"]
             yield encoder.feed(np.zeros(round(pause_s * rate), np.float32))
     yield encoder.finish()
-
-
-@contextmanager
-def _atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Opens a temporary file, which replaces `path` only if the block succeeds."""
-    temporary = path.with_name(f".tokenwire-{secrets.token_hex(4)}.part")
-    try:
-        with temporary.open("xb") as file:
-            yield file
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _fill_in_wav_sizes(file: BinaryIO) -> None:

@@ -1,6 +1,7 @@
 """What a transcription is asked for, and what it gives. The edges can import it without numpy."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tokenwire_router.text.reply.logprobs import TokenLogprob
@@ -46,6 +47,9 @@ class Transcript:
     @property
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments)
+
+
+OnSegment = Callable[[Segment], None]
 
 
 def compression_ratio(text: str) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -11,12 +11,11 @@ from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.listening.model import TranscriptionModel
 from tokenwire_router.listening.parts import Part, PartCutter
 from tokenwire_router.listening.passes import PartTranscription
-from tokenwire_router.listening.transcript import Segment, Transcript, TranscriptionOptions
+from tokenwire_router.listening.transcript import OnSegment, Transcript, TranscriptionOptions
 from tokenwire_router.listening.vad import SAMPLE_RATE, Floats, Samples, VoiceDetector
 from tokenwire_router.runtime.offload import BoundedExecutor
 
 T = TypeVar("T")
-OnSegment = Callable[[Segment], None]
 
 _MAX_PARTS_AT_ONCE = 8
 _BLOCK_SAMPLES = 8 * SAMPLE_RATE

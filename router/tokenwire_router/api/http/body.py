@@ -50,20 +50,20 @@ async def read_request(
     return fields, converted
 
 
-async def read_body(request: web.Request) -> bytes:
+async def read_body(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
     """Reads and decompresses a body. The request holds its size of the byte budget from now."""
     content, header = request.content, request.headers.get(hdrs.CONTENT_ENCODING)
     encoding = header and find_encoding(header)
     if content.is_eof() and content.total_bytes <= SMALL_REQUEST_BYTES:
         body = content.read_nowait()
     else:
-        body = await _receive(request)
+        body = await _receive(request, max_bytes)
     if not encoding:
         return body
     # However short it is, it may grow to the limit, which takes too long for the loop.
     size = max(len(body), SMALL_REQUEST_BYTES)
-    inflated = await offload(size, lambda: decompress(body, encoding, MAX_BODY_BYTES + 1))
-    _check_size(len(inflated))
+    inflated = await offload(size, lambda: decompress(body, encoding, max_bytes + 1))
+    _check_size(len(inflated), max_bytes)
     request.app[ROUTER].budget.hold(request[CONTEXT], len(inflated))
     return inflated
 
@@ -72,10 +72,10 @@ async def defer_continue(request: web.Request) -> None:
     """Handles `Expect` by doing nothing yet: a body is asked for only when it is to be read."""
 
 
-async def _receive(request: web.Request) -> bytes:
+async def _receive(request: web.Request, max_bytes: int) -> bytes:
     budget, context = request.app[ROUTER].budget, request[CONTEXT]
     # Only what has arrived is held, so that a length alone takes nothing from others.
-    _check_size(declared := request.content_length or 0)
+    _check_size(declared := request.content_length or 0, max_bytes)
     budget.check_room(context, declared)
     expects = request.headers.get(hdrs.EXPECT, "").lower()
     if expects == "100-continue" and request.version >= HttpVersion11 and request.transport:
@@ -86,7 +86,7 @@ async def _receive(request: web.Request) -> bytes:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             while chunk := await request.content.readany():
                 body += chunk
-                _check_size(len(body))
+                _check_size(len(body), max_bytes)
                 budget.check_room(context, declared)
                 budget.hold(context, len(body))
     except TimeoutError:
@@ -97,7 +97,7 @@ async def _receive(request: web.Request) -> bytes:
     return bytes(body)
 
 
-def _check_size(num_bytes: int) -> None:
-    if num_bytes > MAX_BODY_BYTES:
-        message = f"The request body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB."
+def _check_size(num_bytes: int, max_bytes: int) -> None:
+    if num_bytes > max_bytes:
+        message = f"The request body is larger than the limit of {max_bytes >> 20} MiB."
         raise Failure(Kind.TOO_LARGE, message, code="request_too_large")

@@ -9,7 +9,12 @@ from aiohttp import hdrs, web
 from tokenwire_common.text_files import decode_text
 from tokenwire_router.api.http.body import read_body
 from tokenwire_router.errors import bad_request, quoted, unsupported
-from tokenwire_router.runtime.limits import MAX_FORM_HEADER_BYTES, MAX_FORM_HEADERS, MAX_FORM_PARTS
+from tokenwire_router.runtime.limits import (
+    MAX_BODY_BYTES,
+    MAX_FORM_HEADER_BYTES,
+    MAX_FORM_HEADERS,
+    MAX_FORM_PARTS,
+)
 from tokenwire_router.runtime.offload import offload
 
 _SLOW_CODECS = ("idna", "punycode")  # Python's own, which take quadratic time
@@ -37,9 +42,9 @@ class FormPart:
 Form = dict[str, list[FormPart]]
 
 
-async def read_form(request: web.Request) -> Form:
+async def read_form(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> Form:
     """Reads the form within the byte budget. The parts that share a name keep their order."""
-    body = await read_body(request)
+    body = await read_body(request, max_bytes)
     return await offload(len(body), lambda: parse_form(request.headers[hdrs.CONTENT_TYPE], body))
 
 

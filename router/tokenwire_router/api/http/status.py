@@ -5,7 +5,7 @@ from aiohttp import web
 
 from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.keys import ROUTER
-from tokenwire_router.core.version import Version
+from tokenwire_router.core.version import Task, Version
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.report import describe_worker
 from tokenwire_router.typedefs import Json
@@ -46,6 +46,14 @@ async def list_models(request: web.Request) -> web.Response:
     catalog = request.app[ROUTER].catalog
     models = [_describe(name, catalog.find(name)) for name in catalog.names(with_aliases=True)]
     return json_response({"object": "list", "data": models})
+
+
+async def list_speech_models(request: web.Request) -> web.Response:
+    """Lists the models that speak, also under `models`, where chat UIs look for them."""
+    catalog = request.app[ROUTER].catalog
+    named = ((name, catalog.find(name)) for name in catalog.names(with_aliases=True))
+    models = [_describe(name, version) for name, version in named if version.task is Task.SPEAK]
+    return json_response({"object": "list", "data": models, "models": models})
 
 
 async def get_model(request: web.Request) -> web.Response:

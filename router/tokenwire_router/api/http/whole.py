@@ -3,9 +3,10 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -169,7 +170,16 @@ async def send_whole(
         return whole | {"model": choices[0].other_model} if choices[0].other_model else whole
 
     router.budget.release_if_ordinary(context)
-    if (whitespace_after_s := router.settings.whitespace_after) is None:
+    return await send_when_done(request, generate, error_json)
+
+
+async def send_when_done(
+    request: web.Request,
+    generate: Callable[[], Coroutine[Any, Any, Json]],
+    error_json: Callable[[Failure], Json] = errors.error_json,
+) -> web.StreamResponse:
+    """Sends the JSON that `generate` gives, after spaces if the router is set to send those."""
+    if (whitespace_after_s := request.app[ROUTER].settings.whitespace_after) is None:
         return await send_json(request, await generate())
     reply = asyncio.create_task(generate())
     try:
