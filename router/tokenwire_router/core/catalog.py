@@ -40,8 +40,11 @@ _REFUSAL_LASTS_S = 30
 _FORGET_PENDING_AFTER_S = 5  # longer than a worker that is there waits between its tries
 # OpenAI's names, which clients send by default. Each stands for a model of ours with that task.
 _STAND_INS = {
-    Task.GENERATE: re.compile(r"gpt-realtime.*"),
+    Task.GENERATE: re.compile(r"gpt-realtime(?!-whisper).*"),
     Task.SPEAK: re.compile(r"(tts-1(-hd)?|gpt-4o-mini-tts)(-[0-9-]+)?"),
+    Task.TRANSCRIBE: re.compile(  # or an empty name
+        r"|whisper-1|gpt-(((live|4o|4o-mini)-)?transcribe|realtime-whisper)(-[0-9-]+|-latest)?"
+    ),
 }
 
 
