@@ -1,0 +1,120 @@
+"""Decodes all of a file's audio, and refuses the file if some is damaged or missing.
+
+A player skips what it cannot read. A transcript made that way would lack words, and not say so.
+"""
+
+from collections.abc import Iterator
+
+import av
+from av.container import InputContainer
+
+from tokenwire_router.audio.containers import (
+    USUAL_FORMATS,
+    default_track,
+    open_container,
+    without_id3_tag,
+)
+from tokenwire_router.errors import Failure, Kind
+
+_MAX_LOST_S = 0.25  # joined and cut files have a frame or two that cannot be decoded
+_MAX_FRAMING_BYTES = 512  # between two packets
+_TAGS = (b"ID3", b"TAG")  # which joined MP3 files have between their frames
+_UNKNOWN_WAV_SIZE = 0x7F00_0000  # from here up, what programs write that stream a WAV
+_MAX_TRAILING_BYTES = 4096
+
+
+def bad_recording(message: str, code: str = "invalid_audio") -> Failure:
+    return Failure(Kind.INVALID, message, param="file", code=code)
+
+
+def damaged(seconds: float, cause: str) -> Failure:
+    return bad_recording(f"The recording is damaged at {seconds:.1f} s: {cause}.")
+
+
+def read_frames(data: bytes) -> Iterator[av.AudioFrame | float]:
+    """Yields the default track's frames, and the seconds of any pause in its timestamps."""
+    if not data:
+        raise bad_recording("The file is empty.")
+    data = without_id3_tag(data)
+    riff_size = int.from_bytes(data[4:8], "little") + 8 if data.startswith(b"RIFF") else len(data)
+    # A WAV's header is too modest if the writer never came back to it, or if files were joined.
+    options = {"ignore_length": "1"} if len(data) > riff_size + _MAX_TRAILING_BYTES else {}
+    try:
+        container = open_container(data, **options)
+    except av.FFmpegError as error:
+        message = f"The file is not audio that can be read ({error.strerror})."
+        raise bad_recording(f"{message} Send {USUAL_FORMATS}.") from None
+    with container:
+        if not (track := default_track(container)):
+            raise bad_recording("The file has no audio track.")
+        reader = _TrackReader(container, track)
+        try:
+            yield from reader.read()
+        except av.FFmpegError as error:
+            raise damaged(reader.seconds, f"the rest cannot be read ({error.strerror})") from None
+        promised_s = _promised_seconds(container, track, data)
+        if riff_size < _UNKNOWN_WAV_SIZE:
+            promised_s = max(promised_s, reader.seconds * riff_size / len(data))
+        if promised_s > reader.seconds + 2 * _MAX_LOST_S:
+            raise bad_recording(
+                f"The recording is damaged or cut short: its header promises {promised_s:.1f} s, "
+                f"and only {reader.seconds:.1f} s can be read."
+            )
+
+
+class _TrackReader:
+    """Decodes a track, and tells lost audio from a pause by whether bytes were passed over."""
+
+    def __init__(self, container: InputContainer, track: av.AudioStream) -> None:
+        self.seconds = 0.0
+        self._container = container
+        self._track = track
+        self._due_at = (container.start_time or 0) / av.time_base  # the next frame's timestamp
+        self._num_good_bytes = self._num_bad_bytes = 0
+
+    def read(self) -> Iterator[av.AudioFrame | float]:
+        num_packed = num_framing = num_passed_over = 0
+        for packet in self._container.demux():
+            if (framing := (packet.pos or 0) - num_packed) > num_framing:
+                num_passed_over, num_framing = framing - num_framing, framing
+            num_packed += packet.size
+            if packet.stream.index != self._track.index:
+                continue
+            for frame in self._decode(packet):
+                time = self._due_at if frame.time is None else frame.time
+                if (pause_s := time - self._due_at) > _MAX_LOST_S:
+                    if self.seconds and num_passed_over > _MAX_FRAMING_BYTES:
+                        raise damaged(self.seconds, f"{pause_s:.1f} s cannot be read")
+                    self.seconds += pause_s
+                    yield pause_s
+                duration_s = frame.samples / (frame.sample_rate or 1)
+                self._due_at = time + duration_s
+                self.seconds += duration_s
+                self._check_loss()
+                yield frame
+        self._check_loss()
+
+    def _decode(self, packet: av.Packet[av.AudioStream]) -> list[av.AudioFrame]:
+        try:
+            frames = self._track.decode(packet)
+        except av.FFmpegError:
+            if not any(tag in bytes(packet)[:_MAX_FRAMING_BYTES] for tag in _TAGS):
+                self._num_bad_bytes += packet.size
+            return []
+        self._num_good_bytes += packet.size
+        return frames
+
+    def _check_loss(self) -> None:
+        if self._num_bad_bytes * self.seconds > _MAX_LOST_S * self._num_good_bytes:
+            raise damaged(self.seconds, "some of its audio cannot be decoded")
+
+
+def _promised_seconds(container: InputContainer, track: av.AudioStream, data: bytes) -> float:
+    """The length that a file states, or 0 where FFmpeg would only estimate one."""
+    name = container.format.name.partition(",")[0]
+    if name == "matroska" and len(container.streams) == 1:
+        return (container.duration or 0) / av.time_base - (container.start_time or 0) / av.time_base
+    counts_frames = name == "mp3" and any(tag in data[:64] for tag in (b"Xing", b"Info", b"VBRI"))
+    if (counts_frames or name in ("aiff", "flac", "mov", "wv")) and track.time_base:
+        return float((track.duration or 0) * track.time_base)
+    return 0
