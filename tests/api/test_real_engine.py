@@ -18,6 +18,7 @@ from tests.support.clients import (
     worker_stub,
 )
 from tests.support.realtime import deltas, message, talking
+from tests.support.tenants import as_tenant, tenant_flags
 from tokenwire_protos.v1 import worker_pb2 as pb
 
 SCHEMA = WEATHER["parameters"]
@@ -114,6 +115,16 @@ def test_a_salt_keeps_cached_prompts_apart(real):
         ]
 
     assert [cached(salt) > 0 for salt in ("red", "blue", None, "red")] == [False] * 3 + [True]
+
+
+@pytest.mark.slow
+def test_tenants_share_no_cached_prompt(real, cluster):
+    router = cluster.router([real.worker], *tenant_flags(cluster, "alice", "bob"))
+    messages = [{"role": "user", "content": " ours" * 300}]
+    body = chat_body(model="hermes", messages=messages, max_tokens=1)
+    replies = [call(router, CHAT, body, as_tenant(name)) for name in ("alice", "bob", "alice")]
+    details = [reply.json()["usage"]["prompt_tokens_details"] for reply in replies]
+    assert [each["cached_tokens"] > 0 for each in details] == [False, False, True]
 
 
 def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(real):
