@@ -1,5 +1,5 @@
 # `docker compose up` serves a small chat model at http://localhost:8000.
-# docs/deployment.md describes the profiles: gpu, speech, speech-gpu and monitoring.
+# docs/deployment.md describes the profiles: GPUs, speech, listening and monitoring.
 name: tokenwire
 
 x-service: &service
@@ -11,12 +11,17 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   volumes: ["cache:/cache"]
 
+# With an API key, this is TOKENWIRE_LINK_TOKEN=<the key>, so that nobody can pass by the routers.
+# With none, it is TOKENWIRE_NO_AUTH=true, and only the ports' address keeps other machines out.
+x-auth: &auth TOKENWIRE_${TOKENWIRE_API_KEY+LINK_TOKEN=}${TOKENWIRE_API_KEY-NO_AUTH=true}
+
 x-router: &router
   <<: *service
   environment:
     - TOKENWIRE_GRPC_PORT=50051
     - OMP_NUM_THREADS=${CPU_THREADS:-2}
     - TOKENWIRE_API_KEY
+    - *auth
     - HF_TOKEN
   stop_grace_period: 130s # a router drains for up to 120 s
   healthcheck:
@@ -32,6 +37,7 @@ x-worker: &worker
     - TOKENWIRE_PORT=50051
     - TOKENWIRE_METRICS_PORT=9100
     - OMP_NUM_THREADS=${CPU_THREADS:-2} # otherwise each container starts one for every core
+    - *auth
     - HF_TOKEN
   stop_grace_period: 40s # a worker drains for up to 25 s
   healthcheck:
@@ -77,10 +83,10 @@ services:
     shm_size: 8gb
     deploy: *one-gpu
 
-  # A profile cannot change the small router's image, so speech has a router of its own.
+  # A profile cannot change the small router's image, so audio has a router of its own.
   speech-router:
     <<: *router
-    profiles: [speech]
+    profiles: [speech, listening, listening-gpu]
     build: { context: ., dockerfile: deploy/Dockerfile, target: router-speech }
     command: [--worker, "text-workers:50051", --worker, "speech-workers:50051"]
     ports: ["127.0.0.1:8001:8000", "127.0.0.1:50052:50051"]
@@ -90,7 +96,7 @@ services:
     <<: *worker
     profiles: [speech]
     build: { context: ., dockerfile: deploy/Dockerfile, target: worker }
-    command: [--model, "${SPEECH_MODEL:-SparkAudio/Spark-TTS-0.5B}", --cache-gib, "1"]
+    command: [--model, "${SPEECH_MODEL:-maya-research/maya1}", --cache-gib, "1"]
     networks:
       default: { aliases: [speech-workers] }
 
@@ -108,7 +114,26 @@ services:
     <<: *worker
     profiles: [speech-gpu]
     build: { context: ., dockerfile: deploy/Dockerfile, target: worker-gpu }
-    command: [--model, "${SPEECH_MODEL:-SparkAudio/Spark-TTS-0.5B}", --gpu-memory-utilization, "0.6"]
+    command: [--model, "${SPEECH_MODEL:-maya-research/maya1}", --gpu-memory-utilization, "0.6"]
+    shm_size: 8gb
+    deploy: *one-gpu
+    networks:
+      default: { aliases: [speech-workers] }
+
+  listening-worker:
+    <<: *worker
+    profiles: [listening]
+    build: { context: ., dockerfile: deploy/Dockerfile, target: worker }
+    command: [--model, "${LISTENING_MODEL:-openai/whisper-base}", --cache-gib, "1"]
+    networks:
+      default: { aliases: [speech-workers] }
+
+  listening-gpu-worker:
+    <<: *worker
+    profiles: [listening-gpu]
+    build: { context: ., dockerfile: deploy/Dockerfile, target: worker-gpu }
+    command:
+      [--model, "${LISTENING_MODEL:-openai/whisper-large-v3-turbo}", --gpu-memory-utilization, "0.25"]
     shm_size: 8gb
     deploy: *one-gpu
     networks:

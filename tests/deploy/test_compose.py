@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 
 from tests.deploy.images import IMAGES, compose_services, environment_of
 from tests.support.installs import ROOT
+from tokenwire_common.commands import StartupError
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
 
@@ -56,6 +57,33 @@ def test_services_parse_find_each_other_and_have_time_to_drain(services):
         listening |= {f"{a}:{settings['port']}" for a in service["networks"]["default"]["aliases"]}
         dialled |= set(settings.get("worker", []))
     assert dialled == listening - {"routers:8000"}
+
+
+@pytest.mark.parametrize("key", [None, "c2VjcmV0=="])
+def test_the_key_also_guards_the_link_and_only_its_absence_opens_anything(key):
+    services = compose_services(**{} if key is None else {"TOKENWIRE_API_KEY": key})
+    for service in (service for service in services.values() if "build" in service):
+        settings = settings_of(service)
+        assert (settings["link_token"], settings["no_auth"]) == (key, key is None)
+
+
+def test_an_empty_key_starts_nothing():
+    for service in compose_services(TOKENWIRE_API_KEY="").values():
+        if "build" in service:
+            with pytest.raises(StartupError, match="is set, but empty"):
+                settings_of(service)
+
+
+def test_each_profile_with_an_audio_model_has_a_router_that_can_serve_it(services):
+    routers = [s for s in services.values() if "speech-workers:50051" in (s["command"] or [])]
+    assert all(router["build"]["target"].startswith("router-speech") for router in routers)
+    profiles = {profile for router in routers for profile in router["profiles"]}
+    workers = [s for s in services.values() if "speech-workers" in str(s["networks"])]
+    assert profiles == {profile for worker in workers for profile in worker["profiles"]}
+
+
+def test_no_default_model_forbids_commercial_use(services):
+    assert not [s for s in services.values() if "Spark-TTS" in str(s["command"])]
 
 
 def test_mounted_files_exist_and_ports_are_local(services):

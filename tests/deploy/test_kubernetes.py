@@ -12,9 +12,11 @@ from tests.deploy.control_plane import ControlPlane
 from tests.deploy.images import IMAGES
 from tests.support.installs import ROOT, VERSION, run
 from tests.support.processes import START_TIMEOUT_S, free_port, wait_until
+from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
 
+DNS_CACHE_S = 30  # in the usual Corefile
 MANIFESTS = ROOT / "deploy/kubernetes"
 OVERLAYS = sorted((MANIFESTS / "overlays").iterdir())
 each_overlay = pytest.mark.parametrize("overlay", OVERLAYS, ids=lambda path: path.name)
@@ -42,6 +44,7 @@ class Pod:
         self.target, self.tag = self.container["image"].removeprefix("tokenwire-").split(":")
         self.num_gpus = self.container["resources"]["limits"].get("nvidia.com/gpu", 0)
         env = {variable["name"]: self._value(variable) for variable in self.container["env"]}
+        self.key_file = env.pop("TOKENWIRE_API_KEY_FILE", None)  # it exists only in the pod
         self.settings = IMAGES[self.target].parse(self.container.get("args", []), env)
 
     def _value(self, variable):
@@ -115,7 +118,7 @@ def test_ports_probes_and_grace_periods_fit_the_commands(overlay):
 def test_routers_find_every_worker_and_each_model_scales_on_its_own_demand(overlay):
     workers, services = pods_of(overlay), specs(overlay, "Service")
     router = workers.pop("router")
-    assert router.matches(services["router"]["selector"]) and router.settings["api_key"]
+    assert router.matches(services["router"]["selector"]) and router.key_file
     assert not router.matches(services["workers"]["selector"])
     for name, worker in workers.items():
         assert worker.matches(services["workers"]["selector"])
@@ -138,6 +141,34 @@ def test_a_first_rollout_waits_for_the_slowest_worker(overlay):
         assert deployments[name]["progressDeadlineSeconds"] > pod.startup_s
     router = pods.pop("router")
     assert all(router.startup_s > worker.startup_s for worker in pods.values())
+
+
+@each_overlay
+def test_a_rollout_waits_for_dns_and_for_grpc_clients_but_not_for_a_hung_pod(overlay):
+    pods, deployments = pods_of(overlay), specs(overlay, "Deployment")
+    for pod in pods.values():
+        assert pod.container["livenessProbe"]["terminationGracePeriodSeconds"] <= 15
+    sleep_s = pods.pop("router").container["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert sleep_s >= GRPC_CONNECTION_AGE_S * 1.1 + 5  # gRPC adds up to a tenth
+    assert all(deployments[name]["minReadySeconds"] > DNS_CACHE_S for name in pods)
+
+
+@each_overlay
+def test_the_key_file_is_in_a_volume_that_follows_its_secrets(overlay):
+    router = pods_of(overlay)["router"]
+    folder, name = router.key_file.rsplit("/", 1)
+    (mount,) = (m for m in router.container["volumeMounts"] if m["mountPath"] == folder)
+    (volume,) = (v for v in router.spec["volumes"] if v["name"] == mount["name"])
+    first, *_ = volume["projected"]["sources"]
+    assert "subPath" not in mount and first["secret"]["items"] == [{"key": "api-key", "path": name}]
+
+
+@each_overlay
+def test_audio_models_get_a_router_with_the_speech_extra_and_allow_commercial_use(overlay):
+    workers = pods_of(overlay)
+    router = workers.pop("router")
+    assert router.target.startswith("router-speech") == (len(workers) > 1)
+    assert not [name for name, pod in workers.items() if "Spark-TTS" in pod.settings["model"]]
 
 
 def test_a_router_joins_its_service_with_a_worker_and_stays_without_one(cluster):

@@ -14,7 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 920 # the sleep below, then the drain
+      terminationGracePeriodSeconds: 950 # the sleep below, then the drain
       securityContext:
         runAsNonRoot: true
         fsGroup: 0
@@ -36,9 +36,7 @@ spec:
             - { name: TOKENWIRE_LOG_FORMAT, value: json }
             # Room for an agent's long turn. A router exits as soon as its last request has ended.
             - { name: TOKENWIRE_DRAIN_TIMEOUT, value: "900" }
-            - name: TOKENWIRE_API_KEY
-              valueFrom:
-                secretKeyRef: { name: tokenwire, key: api-key }
+            - { name: TOKENWIRE_API_KEY_FILE, value: /etc/tokenwire/keys }
             - name: TOKENWIRE_LINK_TOKEN
               valueFrom:
                 secretKeyRef: { name: tokenwire, key: link-token }
@@ -60,10 +58,11 @@ spec:
             httpGet: { path: /health, port: http }
             timeoutSeconds: 5
             failureThreshold: 6
+            terminationGracePeriodSeconds: 15 # a hung router has nothing to drain
           lifecycle:
-            # A draining router refuses new requests, so proxies must first learn that it is going.
+            # Proxies must first learn that it is going. gRPC clients then move within 33 s.
             preStop:
-              sleep: { seconds: 10 }
+              sleep: { seconds: 40 }
           resources:
             requests: { cpu: "1", memory: 1Gi, ephemeral-storage: 1Gi }
             limits: { memory: 2Gi }
@@ -74,6 +73,13 @@ spec:
           volumeMounts:
             - { name: cache, mountPath: /cache }
             - { name: tmp, mountPath: /tmp }
+            - { name: keys, mountPath: /etc/tokenwire, readOnly: true } # a subPath would never change
       volumes:
         - { name: cache, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
+        # The file `keys` is the one `api-key`, unless the second Secret exists and replaces it.
+        - name: keys
+          projected:
+            sources:
+              - secret: { name: tokenwire, items: [{ key: api-key, path: keys }] }
+              - secret: { name: tokenwire-keys, optional: true }

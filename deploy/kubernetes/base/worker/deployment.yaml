@@ -4,6 +4,7 @@ metadata:
   name: worker
 spec:
   progressDeadlineSeconds: 2100 # longer than the start-up probe waits
+  minReadySeconds: 35 # routers find a new worker by DNS, whose answers may be cached for 30 s
   selector:
     matchLabels:
       app.kubernetes.io/name: tokenwire-worker
@@ -68,6 +69,7 @@ spec:
             grpc: { port: 50051 }
             timeoutSeconds: 5
             failureThreshold: 6
+            terminationGracePeriodSeconds: 15 # routers have moved its requests already
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -8,6 +8,7 @@ spec:
       containers:
         - name: worker
           env:
-            - { name: TOKENWIRE_MODEL, value: SparkAudio/Spark-TTS-0.5B }
+            # SparkAudio/Spark-TTS-0.5B can clone voices, but is not for commercial use.
+            - { name: TOKENWIRE_MODEL, value: maya-research/maya1 }
           resources:
-            requests: { ephemeral-storage: 8Gi } # 2 GB of weights, and compiled kernels
+            requests: { ephemeral-storage: 16Gi } # 7 GB of weights, and compiled kernels
