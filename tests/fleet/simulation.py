@@ -143,7 +143,9 @@ class Fleet(AsyncExitStack):
         self.num_misplaced = 0  # grammars resumed at a worker that cannot do that
         self.workers = []
         self.requests = []
-        self.model = pb.Model(name="simulated", capacity=dice.choice([3, 100]))
+        self.model = pb.Model(
+            name="simulated", kind=pb.MODEL_KIND_TEXT, capacity=dice.choice([3, 100])
+        )
         settings = SimpleNamespace(max_queue=1000, failover_timeout=patience_s)
         self.pool = Pool(self.model, settings, LossMemory(), lambda: None)
 

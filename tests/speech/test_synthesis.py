@@ -99,7 +99,9 @@ def hear(*attempts, is_live=True, pace=1, words=WORDS):
 
     async def play():
         async with asyncio.TaskGroup() as tasks:
-            narration = NarrationContext(model, speaker, Playback(is_live=is_live), 0, None, tasks)
+            narration = NarrationContext(
+                model, speaker, Playback(is_live=is_live), 0, None, tasks, None
+            )
             await SegmentSynthesis(narration, 0, words).play(on_audio)
 
     try:

@@ -556,6 +556,12 @@ class Commands(google.protobuf.message.Message):
 
     SUBMITS_FIELD_NUMBER: builtins.int
     CANCELS_FIELD_NUMBER: builtins.int
+    HAS_MORE_FIELD_NUMBER: builtins.int
+    has_more: builtins.bool
+    """Whether the client is amid work that takes further requests, such as the sentences of a text.
+    It holds until it is set again, and is read before the submits. While it is true, a draining
+    worker stays, up to its drain timeout, and takes this stream's submits.
+    """
     @property
     def submits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Submit]: ...
     @property
@@ -569,8 +575,11 @@ class Commands(google.protobuf.message.Message):
         *,
         submits: collections.abc.Iterable[global___Submit] | None = ...,
         cancels: collections.abc.Iterable[builtins.int] | None = ...,
+        has_more: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cancels", b"cancels", "submits", b"submits"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_has_more", b"_has_more", "has_more", b"has_more"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_has_more", b"_has_more", "cancels", b"cancels", "has_more", b"has_more", "submits", b"submits"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_has_more", b"_has_more"]) -> typing.Literal["has_more"] | None: ...
 
 global___Commands = Commands
 
@@ -656,7 +665,7 @@ class Step(google.protobuf.message.Message):
     stands still is stuck.
     """
     draining: builtins.bool
-    """The worker is shutting down: submit nothing more."""
+    """The worker is shutting down: submit nothing more, unless under Commands.has_more."""
     @property
     def handles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Request handles[i] has token_counts[i] new tokens. token_ids holds them all, in that order."""
@@ -840,6 +849,9 @@ class DescribeResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MODELS_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    """Of the tokenwire package that answers, such as "0.2.0". Empty from 0.1.0."""
     @property
     def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Model]:
         """A worker serves exactly one."""
@@ -848,8 +860,9 @@ class DescribeResponse(google.protobuf.message.Message):
         self,
         *,
         models: collections.abc.Iterable[global___Model] | None = ...,
+        version: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["models", b"models"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["models", b"models", "version", b"version"]) -> None: ...
 
 global___DescribeResponse = DescribeResponse
 

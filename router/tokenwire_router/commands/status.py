@@ -1,5 +1,6 @@
 """`tokenwire status`, which shows a router's workers and whether it is ready."""
 
+import json
 from typing import Any
 
 import click
@@ -8,6 +9,9 @@ import msgspec
 from tokenwire_common.commands import CONTEXT_SETTINGS
 from tokenwire_router.commands.connection import RouterClient, connection_flags, printable
 from tokenwire_router.commands.tables import print_table
+
+_TITLES = "WORKER STATE MODEL REVISION ENGINE VERSION REQUESTS CACHE DIALECT"
+_REVISION_CHARS = 8
 
 
 class Worker(msgspec.Struct):
@@ -19,6 +23,8 @@ class Worker(msgspec.Struct):
     model: str | None = None
     last_model: str | None = None
     engine: str = ""
+    version: str | None = None
+    revision: str | None = None
     requests: int = 0
     capacity: int = 0
     cache_usage: float = 0
@@ -26,9 +32,10 @@ class Worker(msgspec.Struct):
 
     def row(self) -> list[str]:
         if self.model is None:
-            return [self.address, self.state, self.last_model or "", self.problem or ""]
+            return [self.address, self.state, self.last_model or ""]
+        software = [(self.revision or "-")[:_REVISION_CHARS], self.engine, self.version or "-"]
         load = [f"{self.requests} of {self.capacity}", f"{self.cache_usage:.0%}"]
-        return [self.address, self.state, self.model, self.engine, *load, self.dialect or ""]
+        return [self.address, self.state, self.model, *software, *load, self.dialect or ""]
 
 
 class Workers(msgspec.Struct):
@@ -36,17 +43,29 @@ class Workers(msgspec.Struct):
 
     data: list[Worker]
     loading: list[str]
+    queued: dict[str, int] = {}
+
+    def show(self) -> None:
+        if self.data:
+            print_table([_TITLES.split(), *(worker.row() for worker in self.data)])
+            click.echo()
+        notes = [f"{w.address} is down: {w.problem.rstrip('.')}." for w in self.data if w.problem]
+        notes += [f"Requests in the queue for {name}: {n}." for name, n in self.queued.items()]
+        if self.loading:
+            notes.append(f"Loading {', '.join(self.loading)}.")
+        for note in notes:
+            click.echo(printable(note))
 
 
 @click.command(context_settings=CONTEXT_SETTINGS, params=connection_flags())
-def status(**flags: Any) -> None:
-    """Show a router's workers. The exit status is 0 only if it is ready."""
+@click.option("--json", "as_json", is_flag=True, help="Print the reply of GET /v1/workers.")
+def status(as_json: bool, **flags: Any) -> None:
+    """Show a router's workers and queues. The exit status is 0 only if it is ready."""
     router = RouterClient(**flags)
-    fleet = router.get("/v1/workers", Workers)
-    if workers := fleet.data:
-        titles = ["WORKER", "STATE", "MODEL", "ENGINE", "REQUESTS", "CACHE", "DIALECT"]
-        print_table([titles, *(worker.row() for worker in workers)])
-    if fleet.loading:
-        click.echo(printable(f"Loading {', '.join(fleet.loading)}."))
+    if as_json:
+        click.echo(json.dumps(router.get("/v1/workers", dict), indent=2))
+    else:
+        router.get("/v1/workers", Workers).show()
     router.get("/ready", dict)
-    click.echo(f"\n{router.url} is ready.")
+    if not as_json:
+        click.echo(f"{router.url} is ready.")

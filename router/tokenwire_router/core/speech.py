@@ -1,15 +1,18 @@
 """The life of a speech request, whichever protocol brought it: find the voice, and admit."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Task
+from tokenwire_router.fleet.generation import Superseded
+from tokenwire_router.fleet.permit import Permit
 
 if TYPE_CHECKING:
+    from tokenwire_router.speech.model import Speaker
     from tokenwire_router.speech.narration import Narration
 
 
@@ -28,6 +31,23 @@ async def admit_speech(
 
     speaker = await version.speech.find_speaker(request.options, context.tenant)
     was_replaced = router.catalog.has_successor(version, request.model)  # in the meantime
-    with version.admit(context, request.model, skip_admission=was_replaced) as permit:
+    name = version.model.name  # not an alias, since no other model may go on with this narration
+
+    async def find_successor() -> tuple[Permit, "Speaker"]:
+        successor = router.catalog.find(name, Task.SPEAK)
+        assert successor.speech
+        if successor.speech.codec.spec.sample_rate != speaker.codec.spec.sample_rate:
+            raise Superseded
+        next_permit = successor.admit(context, name, skip_admission=True)
+        next_permit.history = permit.history
+        permits.enter_context(next_permit)
+        next_speaker = await successor.speech.find_speaker(request.options, context.tenant)
+        await next_speaker.prepare(next_permit)
+        return next_permit, next_speaker
+
+    with ExitStack() as permits:
+        permit = permits.enter_context(version.admit(context, name, skip_admission=was_replaced))
         options, file, is_live = request.options, request.file, request.is_live and not request.file
-        yield Narration(permit, speaker, options, request.audio_format, file, is_live=is_live)
+        yield Narration(
+            permit, speaker, find_successor, options, request.audio_format, file, is_live=is_live
+        )

@@ -51,6 +51,7 @@ class Connector:
         self.has_tried = False  # whether it has joined, or failed to, at least once
         self.is_joining = False  # it has described its model, and has yet to join or fail
         self.model: pb.Model | None = None  # what it served when last asked
+        self.version = ""  # of its tokenwire package, if it has said
         self._connect = partial(Connection.open, ip, port, name, settings.link)
         self._find_pool = find_pool
         self._settings = settings
@@ -126,7 +127,7 @@ class Connector:
         if len(description.models) != 1:
             raise WorkerRefused(f"it serves {len(description.models)} models, not one")
         model = self.model = description.models[0]
-        self.is_joining = True
+        self.version, self.is_joining = description.version, True
         pool = await self._find_pool(model, lambda: _download_tokenizer(connection))
 
         link = Link(self.address, model, connection, self._settings.stall_timeout, pool)

@@ -74,6 +74,8 @@ class Link:
         self._token_gap = TOKEN_GAP.labels(model.name)
         self._submits: dict[int, Generation] = {}
         self._cancels: list[int] = []
+        self._has_more = self._has_more_as_sent = False
+        self._has_handed_back = False
         self._is_flush_due = False
 
     @property
@@ -94,6 +96,12 @@ class Link:
         return self.model.capacity - len(self._generations) if self.is_ready else 0
 
     @property
+    def takes_rest(self) -> bool:
+        """Whether it drains, but has room for the rest of the requests that were admitted."""
+        is_staying = self.state is State.DRAINING and self._has_more and not self._has_handed_back
+        return is_staying and len(self._generations) < self.model.capacity
+
+    @property
     def load(self) -> int:
         """How many requests the worker has: ours exactly, and other routers' as last reported."""
         reported = self.status.load.running + self.status.load.waiting
@@ -112,6 +120,12 @@ class Link:
             self._is_probe_due = True
             self._num_unanswered_probes += 1
             asyncio.get_running_loop().call_soon(self._send_probe)
+
+    def set_has_more(self, has_more: bool) -> None:
+        """Says whether the worker should stay for generations yet to come, if it is to drain."""
+        if has_more != self._has_more:
+            self._has_more = has_more
+            self._flush_soon()
 
     def dismiss(self) -> None:
         """Retires the link: it gets no new work, and closes when its streams are done."""
@@ -204,6 +218,7 @@ class Link:
             if finish.error.code == pb.ERROR_CODE_ENGINE_DEAD:
                 death = finish.error
             elif finish.handle in self._generations:
+                self._has_handed_back |= finish.error.code == pb.ERROR_CODE_DRAINING
                 self._remove(finish.handle).on_finish(finish)
         if death is not None:
             self._give_up(Event.CLOSES, death.message)
@@ -226,11 +241,14 @@ class Link:
             asyncio.get_running_loop().call_soon(self._connection.flush)
 
     def _take_commands(self) -> pb.Commands | None:
-        if not (self._submits or self._cancels):
+        has_news = self._has_more != self._has_more_as_sent
+        if not (self._submits or self._cancels or has_news):
             self._is_flush_due = False
             return None
         commands = pb.Commands(cancels=self._cancels)
         self._cancels.clear()
+        if has_news:
+            commands.has_more = self._has_more_as_sent = self._has_more
         num_bytes = 0
         for handle, generation in list(self._submits.items()):
             request = generation.request

@@ -39,11 +39,11 @@ class Permit:
         self.context.model = self.context.model or self._pool.model.name
         if not self._skip_admission:
             self._pool.check_room(self.context.tenant, self._size)
-        self._pool.admission.take(self.context.tenant, self._size)
+        self._pool.take_places(self.context.tenant, self._size)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.admission.give_back(self.context.tenant, self._size)
+        self._pool.give_back_places(self.context.tenant, self._size)
         if self.history.has_succeeded:
             self.history.record.acquit()
 

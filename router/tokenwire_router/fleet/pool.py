@@ -60,9 +60,9 @@ class Pool:
         self.model = model  # what every worker here can do
         self.links: list[Link] = []
         self.is_ready = False
-        self.admission = Admission()
         self.memory = memory
         self._settings = settings
+        self._admission = Admission()
         self._on_readiness_change = on_readiness_change
         self._routing: Routing[Link] = Routing()
         self._queue: FairQueue[Generation] = FairQueue()
@@ -76,7 +76,7 @@ class Pool:
 
     @property
     def num_admitted(self) -> int:
-        return self.admission.num_places
+        return self._admission.num_places
 
     @property
     def num_queued(self) -> int:
@@ -112,12 +112,20 @@ class Pool:
             message = f"No worker is ready for the model {self.model.name!r}."
             raise Failure(Kind.UNAVAILABLE, message, code="no_worker")
         limit = self.capacity + self._settings.max_queue
-        if not self.admission.has_room(tenant, num_places, limit):
+        if not self._admission.has_room(tenant, num_places, limit):
             message = (
                 f"The workers of {self.model.name!r} are busy, and their queue is at its limit of "
                 f"{self._settings.max_queue} requests."
             )
             raise Failure(Kind.OVERLOADED, message, code="overloaded")
+
+    def take_places(self, tenant: str, num_places: int) -> None:
+        self._admission.take(tenant, num_places)
+        self._announce_more()
+
+    def give_back_places(self, tenant: str, num_places: int) -> None:
+        self._admission.give_back(tenant, num_places)
+        self._announce_more()
 
     def place(self, generation: Generation, *, is_resumed: bool = False) -> None:
         """Queues a generation for a worker. One that has lost its worker goes to the front."""
@@ -190,6 +198,9 @@ class Pool:
     def dispatch(self) -> None:
         """Gives queued generations to workers. Call it when a link's room or readiness changes."""
         ready = [link for link in self.links if link.is_ready]
+        self._announce_more()
+        if not ready:
+            self._dispatch_to_draining()
         lacks_resumer = bool(ready and self._resuming) and not _resumers(ready)
         if lacks_resumer:
             self._start_over()
@@ -204,6 +215,20 @@ class Pool:
         was_ready, self.is_ready = self.is_ready, bool(ready)
         if self.is_ready != was_ready:
             self._on_readiness_change()
+
+    def _announce_more(self) -> None:
+        """Has draining workers stay for the requests that come in parts, if no other is ready.
+
+        Those are all but text: a narration, for one, has a generation for each sentence.
+        """
+        if self.model.kind != pb.MODEL_KIND_TEXT:
+            has_ready = self.takes_work
+            for link in self.links:
+                link.set_has_more(self.num_admitted > 0 and (link.is_ready or not has_ready))
+
+    def _dispatch_to_draining(self) -> None:
+        while self.num_queued and (staying := [link for link in self.links if link.takes_rest]):
+            self._submit(next(iter(self._ahead), None) or self._queue.pop(), staying)
 
     def _dispatch_ahead(self, ready: list[Link]) -> None:
         if _has_room(ready):

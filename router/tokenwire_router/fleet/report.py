@@ -27,12 +27,22 @@ def describe_worker(connector: Connector) -> Json:
         "model": link.model.name,
         "kind": "text" if link.model.kind == pb.MODEL_KIND_TEXT else "speech",
         "engine": link.model.engine,
+        "version": connector.version or None,
+        "revision": link.model.revision or None,
         "capacity": link.model.capacity,
         "requests": connector.num_requests,
         "running": link.status.load.running,
         "waiting": link.status.load.waiting,
         "cache_usage": round(link.status.load.cache_usage, 4),
     }
+
+
+def count_queued(pools: Iterable[Pool]) -> dict[str, int]:
+    """How many generations wait at the router for each model, over all its versions."""
+    queued: defaultdict[str, int] = defaultdict(int)
+    for pool in pools:
+        queued[pool.model.name] += pool.num_queued
+    return queued
 
 
 class FleetCollector(Collector):
@@ -45,12 +55,13 @@ class FleetCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         queued = _gauge("queued_requests", "Requests that wait for a worker with room.", "model")
         ready = _gauge("ready_workers", "Workers that take new requests.", "model")
-        by_name: defaultdict[str, list[Pool]] = defaultdict(list)
-        for pool in self._pools():
-            by_name[pool.model.name].append(pool)
-        for name, pools in by_name.items():
-            queued.add_metric([name], sum(pool.num_queued for pool in pools))
-            ready.add_metric([name], sum(link.is_ready for pool in pools for link in pool.links))
+        pools = list(self._pools())
+        links = [link for pool in pools for link in pool.links]
+        for name, num_queued in count_queued(pools).items():
+            queued.add_metric([name], num_queued)
+            ready.add_metric(
+                [name], sum(link.is_ready for link in links if link.model.name == name)
+            )
 
         state = _gauge("fleet_state", "1 for the state that a worker is in.", "worker", "state")
         requests = _gauge("fleet_requests", "Requests of ours at a worker.", "worker", "model")

@@ -17,7 +17,7 @@ from tokenwire_router.speech.options import SpeechOptions
 from tokenwire_router.speech.preprocess.blocks import BlockFilter
 from tokenwire_router.speech.preprocess.segments import Segment, SegmentBuilder, SegmentJoiner
 from tokenwire_router.speech.preprocess.sentences import SentenceSplitter
-from tokenwire_router.speech.synthesis import NarrationContext, SegmentSynthesis
+from tokenwire_router.speech.synthesis import FindSuccessor, NarrationContext, SegmentSynthesis
 from tokenwire_router.speech.text_feed import FLUSH, TextFeed
 
 SEGMENTS_AHEAD = 2
@@ -37,6 +37,7 @@ class Narration:
         self,
         permit: Permit,
         speaker: Speaker,
+        find_successor: FindSuccessor,
         options: SpeechOptions,
         audio_format: AudioFormat,
         file: IO[bytes] | None,
@@ -47,6 +48,7 @@ class Narration:
         self.output_tokens = 0
         self._permit = permit
         self._speaker = speaker
+        self._find_successor = find_successor
         self._options = options
         self._playback = Playback(options.speed, is_live)
         self._source_rate = speaker.codec.spec.sample_rate
@@ -88,7 +90,13 @@ class Narration:
         async def start_segments() -> None:
             seed, on_failover = self._options.seed, self._sink.report_failover
             context = NarrationContext(
-                self._permit, self._speaker, self._playback, seed, on_failover, tasks
+                self._permit,
+                self._speaker,
+                self._playback,
+                seed,
+                on_failover,
+                tasks,
+                self._find_successor,
             )
             index = 0
             async for segment in segments:

@@ -5,11 +5,11 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind, quoted
-from tokenwire_router.fleet.generation import Listener
+from tokenwire_router.fleet.generation import Listener, Superseded
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.speech.codec_stream import CodecStream, Playback, Samples
 from tokenwire_router.speech.model import Speaker
@@ -28,9 +28,11 @@ _FASTEST_LETTERS_PER_SECOND_IF_STUCK = 12
 _NOT_LETTERS = re.compile(r"(?:<\w+>|[\W_])+")
 
 OnAudio = Callable[[Samples], Awaitable[None]]
+# Gives a permit at the model's new version, and the same voice there, ready to speak.
+FindSuccessor = Callable[[], Awaitable[tuple[Permit, Speaker]]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class NarrationContext:
     """What all the segments of one narration share."""
 
@@ -40,12 +42,23 @@ class NarrationContext:
     seed: int | None
     on_failover: Callable[[], None]
     tasks: asyncio.TaskGroup
+    find_successor: FindSuccessor
+    _moving: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def move_on_from(self, speaker: Speaker) -> None:
+        """Turns to the version that has replaced the speaker's, unless another segment has."""
+        async with self._moving:
+            if self.speaker is speaker:
+                self.permit, self.speaker = await self.find_successor()
 
 
 @dataclass
 class _Attempt:
     """One generation of a segment, with the codec stream that its codes go to."""
 
+    permit: Permit
+    speaker: Speaker
+    request: pb.GenerateRequest
     seed: int | None
     stream: CodecStream
     repetition: RepetitionFilter
@@ -59,11 +72,11 @@ class _CodeListener(Listener):
     def __init__(self, shared: NarrationContext, attempt: _Attempt) -> None:
         self._shared = shared
         self._attempt = attempt
-        self._parse = shared.speaker.new_parser()
+        self._parse = attempt.speaker.new_parser()
 
-    async def run(self, request: pb.GenerateRequest) -> pb.FinishReason.ValueType:
-        permit = self._shared.permit
-        with permit.generate(request, self, seed=self._attempt.seed) as self._generation:
+    async def run(self) -> pb.FinishReason.ValueType:
+        attempt = self._attempt
+        with attempt.permit.generate(attempt.request, self, seed=attempt.seed) as self._generation:
             return await self._generation.wait()
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
@@ -74,6 +87,9 @@ class _CodeListener(Listener):
 
     def on_failover(self) -> None:
         self._shared.on_failover()
+
+    def start_over(self) -> bool:
+        return True  # as another attempt: to repeat some words is better than to lose the rest
 
 
 class _Retried(Exception):
@@ -93,10 +109,8 @@ class SegmentSynthesis:
 
     def __init__(self, shared: NarrationContext, index: int, words: str) -> None:
         self._shared = shared
-        self._codec = shared.speaker.codec
         self._index = index
         self._words = words
-        self._request = shared.speaker.build_request(words)
         self._num_letters = spoken_length(_NOT_LETTERS.sub(" ", words).strip())
         self._num_attempts = 0
         self._has_sent_sound = False
@@ -104,7 +118,7 @@ class SegmentSynthesis:
 
     @property
     def input_tokens(self) -> int:
-        return len(self._request.prompt_ids)
+        return len(self._attempt.request.prompt_ids)
 
     @property
     def output_tokens(self) -> int:
@@ -125,17 +139,18 @@ class SegmentSynthesis:
         shared, speaker = self._shared, self._shared.speaker
         seed = None if shared.seed is None else shared.seed + self._index + self._num_attempts
         self._num_attempts += 1
-        stream = self._codec.new_stream(speaker.conditioning(seed), shared.playback)
-        repetition = RepetitionFilter(self._codec.spec.codes_per_second, speaker.codes_per_frame)
-        self._attempt = _Attempt(seed, stream, repetition)
+        stream = speaker.codec.new_stream(speaker.conditioning(seed), shared.playback)
+        repetition = RepetitionFilter(speaker.codec.spec.codes_per_second, speaker.codes_per_frame)
+        request = speaker.build_request(self._words)
+        self._attempt = _Attempt(shared.permit, speaker, request, seed, stream, repetition)
         self._generating = shared.tasks.create_task(self._generate(self._attempt))
 
     async def _generate(self, attempt: _Attempt) -> None:
         """Runs an attempt's generation, and judges how it ended. Errors go to its stream."""
         try:
-            reason = await _CodeListener(self._shared, attempt).run(self._request)
+            reason = await self._run_model(attempt)
             attempt.stream.feed(attempt.repetition.finish())
-            spoken_s = attempt.repetition.num_passed / self._codec.spec.codes_per_second
+            spoken_s = attempt.repetition.num_passed / attempt.speaker.codec.spec.codes_per_second
             if attempt.repetition.is_stuck:
                 self._truncate(attempt, spoken_s)
             elif reason != pb.FINISH_REASON_STOP:
@@ -150,9 +165,18 @@ class SegmentSynthesis:
         except Exception as error:  # `_Retried` too, by which `play` turns to the new attempt
             attempt.stream.fail(error)
 
+    async def _run_model(self, attempt: _Attempt) -> pb.FinishReason.ValueType:
+        """Runs the generation. If its version is replaced, the segment starts over at the new."""
+        with suppress(Superseded):
+            return await _CodeListener(self._shared, attempt).run()
+        await self._shared.move_on_from(attempt.speaker)
+        self._num_attempts -= 1
+        self._start_attempt()
+        raise _Retried
+
     async def _play_attempt(self, attempt: _Attempt, on_audio: OnAudio) -> None:
         """Plays an attempt as it is decoded if the client is live, or else once it is whole."""
-        silence = SilenceFilter(self._codec.spec.sample_rate)
+        silence = SilenceFilter(attempt.speaker.codec.spec.sample_rate)
         held: list[Samples] = []  # until the attempt is known to be good
 
         async def on_decoded(samples: Samples) -> None:
@@ -164,9 +188,9 @@ class SegmentSynthesis:
                 await on_audio(held.pop())
 
         try:
-            await self._codec.play(attempt.stream, on_decoded)
+            await attempt.speaker.codec.play(attempt.stream, on_decoded)
             if attempt.has_overrun:
-                raise self._failure(f"ran past its budget of {self._request.max_tokens} tokens")
+                raise self._failure(f"ran past its budget of {attempt.request.max_tokens} tokens")
             self._check_length(silence.sound_s)  # its codes may have been mostly silence
         except _StuckInSilence:
             self._generating.cancel()

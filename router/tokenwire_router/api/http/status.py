@@ -7,7 +7,7 @@ from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.core.version import Task, Version
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.fleet.report import describe_worker
+from tokenwire_router.fleet.report import count_queued, describe_worker
 from tokenwire_router.typedefs import Json
 
 
@@ -39,7 +39,9 @@ async def list_workers(request: web.Request) -> web.Response:
         describe_worker(connector) | (dialects.get(connector.link, {}) if connector.link else {})
         for connector in catalog.discovery.connectors.values()
     ]
-    return json_response({"object": "list", "data": workers, "loading": catalog.loading})
+    queued = count_queued(version.pool for version in catalog.versions)
+    fleet = {"data": workers, "loading": catalog.loading, "queued": queued}
+    return json_response({"object": "list"} | fleet)
 
 
 async def list_models(request: web.Request) -> web.Response:
