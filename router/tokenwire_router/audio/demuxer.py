@@ -94,7 +94,7 @@ class _TrackReader:
                 yield frame
         self._check_loss()
 
-    def _decode(self, packet: av.Packet[av.AudioStream]) -> list[av.AudioFrame]:
+    def _decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
         try:
             frames = self._track.decode(packet)
         except av.FFmpegError:
