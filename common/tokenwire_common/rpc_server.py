@@ -27,10 +27,15 @@ class RpcServer:
     """
 
     def __init__(
-        self, service: object, keyring: Keyring, options: Sequence[tuple[str, int]] = ()
+        self,
+        service: object,
+        keyring: Keyring,
+        options: Sequence[tuple[str, int]] = (),
+        interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
     ) -> None:
         self._server = grpc.aio.server(
-            interceptors=[_AuthInterceptor(keyring)], options=[*SERVER_OPTIONS, *options]
+            interceptors=[_AuthInterceptor(keyring), *interceptors],
+            options=list(dict([*SERVER_OPTIONS, *options]).items()),
         )
         self._health = health.aio.HealthServicer()
         self.is_serving: bool | None = None

@@ -1,14 +1,21 @@
 """The context of one client request: what its log line, metrics and spans will say."""
 
+import asyncio
 import hashlib
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from tokenwire_router.errors import Failure
+from tokenwire_router.tracebacks import drop_tracebacks_soon
 
 DEFAULT_TENANT = "default"
+# That of the request which this task serves, for the queues that are reached without a context.
+CURRENT_TENANT = ContextVar("tenant", default=DEFAULT_TENANT)
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
 _MAX_ATTEMPTS = 256
@@ -24,7 +31,7 @@ class Attempt:
     was_moved: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RequestContext:
     """One client request's ID, times and counts. An edge makes it, and it is passed down."""
 
@@ -32,7 +39,9 @@ class RequestContext:
     route: str
     started_at: float = field(default_factory=time.monotonic)
     tenant: str = DEFAULT_TENANT  # whose key it brought; empty if it had no valid one
-    is_revoked: bool = False  # its key was, while it ran
+    task: asyncio.Task[object] | None = None  # the one that serves it, while it can be interrupted
+    interruption: Failure | None = None
+    has_ended: bool = False
     session_key: str = ""  # from its headers
     operation: str | None = None  # as OpenTelemetry names them, such as "chat"
     model: str | None = None
@@ -63,7 +72,26 @@ class RequestContext:
     def fail(self, error: Exception) -> Failure:
         """Records that the request failed, and returns what to tell the client."""
         self.failure = Failure.of(error)
+        drop_tracebacks_soon(error, self.failure)
         return self.failure
+
+    def interrupt(self, failure: Failure) -> None:
+        """Ends the request from outside, wherever it waits."""
+        if task := self.task:
+            self.task, self.interruption = None, failure
+            task.cancel()
+
+    @contextmanager
+    def raising_interruption(self) -> Iterator[None]:
+        """Turns the cancellation that `interrupt` causes into its failure, to tell the client."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if not (self.interruption and task) or task.uncancel():
+                raise
+            failure, self.interruption = self.interruption, None
+            raise failure from None
 
 
 def mix_salt(tenant: str, client_salt: str) -> str:

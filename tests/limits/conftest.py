@@ -1,6 +1,6 @@
 import pytest
 
-from tests.limits.support import start_worker
+from tests.limits.support import start_short_worker, start_worker
 from tests.support.processes import Cluster
 
 
@@ -8,6 +8,12 @@ from tests.support.processes import Cluster
 def worker():
     with Cluster() as cluster:
         yield start_worker(cluster)
+
+
+@pytest.fixture(scope="package")
+def short_worker():
+    with Cluster() as cluster:
+        yield start_short_worker(cluster)
 
 
 @pytest.fixture(scope="package")

@@ -19,6 +19,11 @@ def start_worker(cluster, step_s=0.002, tokens_per_step=50):
     return scoring_worker(cluster, [[WORD_ID] * 1_000_000], long_context_model(cluster), **timing)
 
 
+def start_short_worker(cluster):
+    """The model `short`, whose context is 8,192 tokens. It writes 200 a second."""
+    return cluster.replay_worker([[WORD_ID] * 8000], name="short", step_s=0.005)
+
+
 def completion(**fields):
     return {"model": "replay", "prompt": "Hi", "max_tokens": 1, **fields}
 

@@ -80,8 +80,6 @@ async def _around_request(request: web.Request, handler: Handler) -> web.StreamR
             check_connection(request)
             return await _handle(request, handler)
     except Failure as error:
-        # Through the context, these would keep the request's body until the collector next runs.
-        error.__traceback__ = error.__context__ = error.__cause__ = None
         if request.writer.output_size:
             raise ConnectionAbortedError from None  # too late for a status
         return _error_response(request, error)

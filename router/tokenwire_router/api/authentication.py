@@ -1,13 +1,10 @@
-"""Finds the key that a request brings, on any edge, and ends the request if that is revoked."""
+"""Finds the key that a request brings, on any edge."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 
 from tokenwire_common.security import Key, Keyring
-from tokenwire_router.context import DEFAULT_TENANT, RequestContext
+from tokenwire_router.context import DEFAULT_TENANT
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.runtime.api_keys import ApiKeys
 
 # A page cannot give its WebSocket any header, so OpenAI's SDKs offer the key as a subprotocol.
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
@@ -29,37 +26,6 @@ def wrong_key() -> Failure:
 def offered_subprotocols(headers: Mapping[str, str]) -> list[str]:
     offered = headers.get("sec-websocket-protocol")
     return [] if offered is None else [name.strip() for name in offered.split(",")]
-
-
-@contextmanager
-def until_revoked(keys: ApiKeys, key: Key, context: RequestContext) -> Iterator[None]:
-    """Interrupts the block with a `Failure` if `key` is revoked while it runs."""
-    task = asyncio.current_task()
-    assert task
-
-    def end() -> None:
-        context.is_revoked = True
-        task.cancel()
-
-    keys.running[end] = key.digest
-    try:
-        with failing_if_revoked(context):
-            yield
-    finally:
-        keys.running.pop(end, None)
-
-
-@contextmanager
-def failing_if_revoked(context: RequestContext) -> Iterator[None]:
-    """Makes a `Failure` of a revoked request's cancellation, where its client can still be told."""
-    try:
-        yield
-    except asyncio.CancelledError:
-        if not (context.is_revoked and (task := asyncio.current_task())):
-            raise
-        task.uncancel()
-        message = "The API key has been revoked."
-        raise Failure(Kind.UNAUTHENTICATED, message, code="invalid_api_key") from None
 
 
 def _authorizations(headers: Mapping[str, str]) -> Iterator[str]:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from tokenwire_common.logs import log_fields
-from tokenwire_router.api.authentication import find_key, until_revoked, wrong_key
+from tokenwire_router.api.authentication import find_key, wrong_key
 from tokenwire_router.api.http.errors import STATUS
-from tokenwire_router.context import RequestContext, choose_request_id
+from tokenwire_router.context import CURRENT_TENANT, RequestContext, choose_request_id
 from tokenwire_router.core.router import Router
 from tokenwire_router.runtime import metrics
+from tokenwire_router.tracebacks import drop_tracebacks_soon
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +44,26 @@ def serving(
         on_start(context)
     if router.tracer:
         context.attempts = []
-    router.num_requests += 1
+    CURRENT_TENANT.set(context.tenant)
+    context.task = asyncio.current_task()
+    router.requests.add(context)
     is_cancelled = False
     try:
         if not key:
             raise wrong_key()
-        with until_revoked(router.keys, key, context):
+        router.keys.running[context] = key.digest
+        with context.raising_interruption():
             yield context
-    except asyncio.CancelledError:
+    except asyncio.CancelledError as error:
         is_cancelled = True
+        drop_tracebacks_soon(error)
         raise
     except Exception as error:
         raise context.fail(error) from None
     finally:
-        router.num_requests -= 1
+        context.task, context.has_ended = None, True
+        router.requests.remove(context)
+        router.keys.running.pop(context, None)
         router.budget.release(context)
         outcome = "cancelled" if is_cancelled else "ok"
         if context.failure:

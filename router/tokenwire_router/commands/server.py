@@ -26,6 +26,7 @@ from tokenwire_router.fleet.report import FleetCollector
 from tokenwire_router.runtime.limits import UNREAD_TIMEOUT_S
 from tokenwire_router.runtime.metrics import watch_loop_lag
 from tokenwire_router.runtime.settings import Settings
+from tokenwire_router.tracebacks import create_task
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class RouterServer:
     async def __aenter__(self) -> Self:
         settings, router = self._settings, self.router
         loop = asyncio.get_running_loop()
+        loop.set_task_factory(create_task)
         loop.add_signal_handler(signal.SIGINT, self._interrupted.set)
         loop.add_signal_handler(signal.SIGTERM, self._terminated.set)
         loop.add_signal_handler(signal.SIGHUP, self._on_sighup, os.isatty(_STDERR))
@@ -109,7 +111,8 @@ class RouterServer:
         host, tls = self._settings.host, self._settings.tls
         listener = _open_listener(host, self._settings.port)
         assert self._runner.server
-        self._connections = Connections(self._runner.server, tls.ssl_context() if tls else None)
+        ssl_context = tls.ssl_context() if tls else None
+        self._connections = Connections(self._runner.server, ssl_context, self.router.budget)
         self.url = f"{'https' if tls else 'http'}://{join_address(host, listener.getsockname()[1])}"
         loop = asyncio.get_running_loop()
         return await loop.create_server(self._connections.accept, sock=listener, backlog=_BACKLOG)

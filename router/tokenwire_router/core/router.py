@@ -5,6 +5,7 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime import metrics
@@ -34,11 +35,15 @@ class Router:
         self.keys = ApiKeys(settings.api_keys, settings.api_key_file)
         self.tracer = _start_tracer()
         self.draining = asyncio.Event()
-        self.num_requests = 0
+        self.requests: set[RequestContext] = set()  # those that are running
         self.num_sessions = 0
         metrics.SESSIONS.set_function(lambda: self.num_sessions)
         metrics.ACTIVE_REQUESTS.set_function(lambda: self.num_requests)
         metrics.HELD_BYTES.set_function(lambda: self.budget.num_bytes_held)
+
+    @property
+    def num_requests(self) -> int:
+        return len(self.requests)
 
     @property
     def is_draining(self) -> bool:
@@ -49,8 +54,12 @@ class Router:
         return self.catalog.is_ready and not self.is_draining
 
     async def close(self) -> None:
+        """Fails the requests that are left. A stream's generation tells it, in its own events."""
         self.draining.set()
         await self.catalog.close(shutting_down())
+        for context in self.requests:
+            if not context.first_byte_at:
+                context.interrupt(shutting_down())
 
 
 def _start_tracer() -> "Tracer | None":

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tokenwire_common.commands import StartupError
 from tokenwire_common.security import Keyring, check_key
-from tokenwire_router.context import DEFAULT_TENANT
+from tokenwire_router.context import DEFAULT_TENANT, RequestContext
+from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.key_file import assign_tenants, parse_key_file
 
@@ -29,8 +30,7 @@ class ApiKeys:
             self.keyring = Keyring(self._parse())
         except ValueError as error:
             raise StartupError(f"Cannot use the key file {path}: {error}.") from None
-        # How to end each running request, and the digest of the key that it brought.
-        self.running: dict[Callable[[], None], bytes] = {}
+        self.running: dict[RequestContext, bytes] = {}  # with the digest of the key that it brought
         self._is_asked = asyncio.Event()
         self._departed: set[str] = set()
 
@@ -97,9 +97,12 @@ class ApiKeys:
         for tenant in self._departed - self.tenants:
             metrics.forget_tenant(tenant)
         self._departed = before - self.tenants
-        revoked = [end for end, digest in self.running.items() if digest not in self.keyring]
-        for end in revoked:
-            del self.running[end]
-            end()
+        revoked = [
+            context for context, digest in self.running.items() if digest not in self.keyring
+        ]
+        for context in revoked:
+            del self.running[context]
+            message = "The API key has been revoked."
+            context.interrupt(Failure(Kind.UNAUTHENTICATED, message, code="invalid_api_key"))
         counts = len(keys), len(self.tenants), len(revoked)
         log.info("Read the key file; keys: %d, tenants: %d, requests ended: %d", *counts)

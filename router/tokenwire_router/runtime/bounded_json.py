@@ -21,6 +21,7 @@ _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Nothing shorter can hold too many values: each list, object or string takes two bytes.
 _UNCOUNTED_BYTES = 2 * MAX_JSON_VALUES // (VALUES_PER_JSON_OBJECT + 1)
 _BYTES_PER_REFERENCE = 8
+_LONGEST_USUAL_KEYS = 64  # of one object together. The decoder shares short keys among objects.
 _HALF_A_SURROGATE_PAIR = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
 )
@@ -75,6 +76,8 @@ def _measure(value: Json) -> int:
         parents, level = level, []
         for parent in parents:
             num_bytes += parent.__sizeof__() + _BYTES_PER_REFERENCE * len(parent)
+            if type(parent) is dict and len(keys := "".join(parent)) > _LONGEST_USUAL_KEYS:
+                num_bytes += keys.__sizeof__()
             for item in parent.values() if type(parent) is dict else parent:
                 if type(item) is dict or type(item) is list:
                     level.append(item)

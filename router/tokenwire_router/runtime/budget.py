@@ -1,12 +1,17 @@
-"""The limit on the memory that all requests hold together, whatever their protocol."""
+"""The limit on the memory that all clients hold together, whatever their protocol."""
 
 import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Protocol
 
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.limits import (
     BUDGET_BYTES,
     HUGE_REQUESTS_BUDGET_BYTES,
+    MIN_BACKLOGS_BUDGET_BYTES,
     ORDINARY_REQUEST_BYTES,
     SMALL_REQUEST_BYTES,
 )
@@ -14,38 +19,47 @@ from tokenwire_router.runtime.memory import return_freed_memory
 
 _TRIM_THRESHOLD_BYTES = 32 << 20
 _TRIM_DELAY_S = 2
+_UNCOUNTED_BACKLOG_BYTES = 16 << 10
+
+_size = attrgetter("num_bytes_held")
+
+
+class _Holder(Protocol):
+    """A request or a backlog."""
+
+    tenant: str
+    num_bytes_held: int
+
+    def interrupt(self, failure: Failure) -> None: ...
 
 
 class ByteBudget:
-    """Counts the bytes that requests hold, and refuses the largest first when they run out.
+    """Counts the bytes that clients hold, and refuses the largest first when they run out.
 
-    A small request always passes, and huge ones cannot take the part that is kept for ordinary
-    ones, such as an agent's turn. `serving` releases what a request holds when it ends.
+    A small request always passes. Huge ones, sessions and backlogs cannot take the part that is
+    kept for ordinary ones, such as an agent's turn. A tenant may use all the rest, until another
+    needs some of it. `serving` releases what a request holds when it ends.
     """
 
     def __init__(self) -> None:
         self.num_bytes_held = 0
+        self._holders: defaultdict[str, set[_Holder]] = defaultdict(set)
+        self._bytes_by_tenant: Counter[str] = Counter()
+        self._backlogs: set[Backlog] = set()
+        self._num_backlog_bytes = 0
         self._is_trim_due = False
 
     def check_room(self, context: RequestContext, num_bytes: int) -> None:
         """Raises if the request could not hold a total of `num_bytes` now."""
-        if num_bytes <= SMALL_REQUEST_BYTES:
-            return
-        is_huge = num_bytes > ORDINARY_REQUEST_BYTES
-        limit = HUGE_REQUESTS_BUDGET_BYTES if is_huge else BUDGET_BYTES
-        if num_bytes > limit:
-            message = f"The request and its reply need more than the limit of {limit >> 20} MiB."
-            raise Failure(Kind.TOO_LARGE, message, code="request_too_large")
-        if self.num_bytes_held - context.num_bytes_held + num_bytes > limit:
-            message = f"Large requests have used up the router's budget of {limit >> 20} MiB."
-            raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
+        self._find_victims(context, num_bytes, _limit_for(num_bytes))
 
     def hold(self, context: RequestContext, num_bytes: int) -> None:
         """Sets the total that the request holds, or raises. Holding less is never refused."""
-        if num_bytes > context.num_bytes_held:
-            self.check_room(context, num_bytes)
-        self.num_bytes_held += num_bytes - context.num_bytes_held
-        context.num_bytes_held = num_bytes
+        self._reserve(context, num_bytes, _limit_for(num_bytes))
+
+    def keep(self, context: RequestContext, num_bytes: int) -> None:
+        """Does as `hold` for a session, whose bytes stay for as long as its client likes."""
+        self._reserve(context, num_bytes, HUGE_REQUESTS_BUDGET_BYTES)
 
     def add(self, context: RequestContext, num_bytes: int) -> None:
         """Adds to what the request holds, or raises."""
@@ -57,15 +71,116 @@ class ByteBudget:
             self.release(context)
 
     def release(self, context: RequestContext) -> None:
-        """Releases all that the request holds. After heavy use, it also schedules a heap trim."""
-        if not context.num_bytes_held:
+        """Releases all that the request holds."""
+        if context.num_bytes_held:
+            self._set(context, 0)
+
+    def count_backlog(self, backlog: "Backlog", num_bytes: int) -> None:
+        """Sets a backlog's size. It cannot be refused, so the largest are dropped instead."""
+        has_grown = num_bytes > backlog.num_bytes_held
+        self._set(backlog, num_bytes)
+        while (
+            has_grown
+            and self.num_bytes_held > HUGE_REQUESTS_BUDGET_BYTES
+            and self._num_backlog_bytes > MIN_BACKLOGS_BUDGET_BYTES
+        ):
+            by_tenant = self._bytes_by_tenant
+            largest = max(self._backlogs, key=lambda b: (by_tenant[b.tenant], b.num_bytes_held))
+            self._evict(largest, HUGE_REQUESTS_BUDGET_BYTES)
+
+    def _reserve(self, context: RequestContext, num_bytes: int, limit: int) -> None:
+        if context.has_ended:  # a task of its may outlive it, and nothing would release this
             return
-        was_huge = context.num_bytes_held > ORDINARY_REQUEST_BYTES
-        if (was_huge or self.num_bytes_held > _TRIM_THRESHOLD_BYTES) and not self._is_trim_due:
+        if num_bytes > context.num_bytes_held:
+            for victim in self._find_victims(context, num_bytes, limit):
+                self._evict(victim, limit)
+        self._set(context, num_bytes)
+
+    def _find_victims(self, context: RequestContext, num_bytes: int, limit: int) -> list[_Holder]:
+        """What must end for the request to fit: the largest holders of tenants that hold more."""
+        growth = num_bytes - context.num_bytes_held
+        excess = self.num_bytes_held + growth - limit
+        if excess <= 0 or num_bytes <= SMALL_REQUEST_BYTES:
+            return []
+        if num_bytes > limit:
+            message = f"The request and its reply need more than the limit of {limit >> 20} MiB."
+            raise Failure(Kind.TOO_LARGE, message, code="request_too_large")
+        totals = self._bytes_by_tenant.copy()
+        totals[context.tenant] += growth
+        victims: list[_Holder] = []
+        while excess > 0:
+            [(tenant, most)] = totals.most_common(1)
+            if most <= totals[context.tenant]:
+                raise _used_up(limit)
+            victims.append(victim := max(self._holders[tenant].difference(victims), key=_size))
+            totals[tenant] -= victim.num_bytes_held
+            excess -= victim.num_bytes_held
+        return victims
+
+    def _evict(self, holder: _Holder, limit: int) -> None:
+        self._set(holder, 0)
+        holder.interrupt(_used_up(limit))
+
+    def _set(self, holder: _Holder, num_bytes: int) -> None:
+        tenant, before = holder.tenant, holder.num_bytes_held
+        if num_bytes == before:
+            return
+        was_heavy = before > ORDINARY_REQUEST_BYTES or self.num_bytes_held > _TRIM_THRESHOLD_BYTES
+        if was_heavy and num_bytes < before and not self._is_trim_due:
             self._is_trim_due = True
             asyncio.get_running_loop().call_later(_TRIM_DELAY_S, self._trim_heap)
-        self.hold(context, 0)
+
+        holder.num_bytes_held = num_bytes
+        self.num_bytes_held += num_bytes - before
+        self._bytes_by_tenant[tenant] += num_bytes - before
+        update = set.add if num_bytes else set.remove
+        update(self._holders[tenant], holder)
+        if not self._holders[tenant]:
+            del self._holders[tenant], self._bytes_by_tenant[tenant]
+        if isinstance(holder, Backlog):
+            self._num_backlog_bytes += num_bytes - before
+            update(self._backlogs, holder)
 
     def _trim_heap(self) -> None:
         self._is_trim_due = False
         asyncio.get_running_loop().run_in_executor(None, return_freed_memory)
+
+
+class Backlog:
+    """The bytes that wait in a buffer of one client, such as output that it has not read.
+
+    The budget may call `drop`, which must get rid of them. Call `close` when the buffer is gone.
+    """
+
+    __slots__ = ("_budget", "_drop", "num_bytes_held", "tenant")
+
+    def __init__(self, budget: ByteBudget, tenant: str, drop: Callable[[Failure], None]) -> None:
+        self.tenant = tenant
+        self.num_bytes_held = 0
+        self._budget = budget
+        self._drop: Callable[[Failure], None] | None = drop
+
+    def resize(self, num_bytes: int) -> None:
+        if self._drop and (self.num_bytes_held or num_bytes > _UNCOUNTED_BACKLOG_BYTES):
+            self._budget.count_backlog(self, num_bytes)
+
+    def close(self) -> None:
+        self.resize(0)
+        self._drop = None
+
+    def interrupt(self, failure: Failure) -> None:
+        drop, self._drop = self._drop, None
+        if drop:
+            drop(failure)
+
+
+def _limit_for(num_bytes: int) -> int:
+    return HUGE_REQUESTS_BUDGET_BYTES if num_bytes > ORDINARY_REQUEST_BYTES else BUDGET_BYTES
+
+
+def _used_up(limit: int) -> Failure:
+    message = (
+        f"Large requests, sessions and unread output have used up the router's budget of "
+        f"{limit >> 20} MiB. Try again shortly."
+    )
+    return Failure(Kind.OVERLOADED, message, code="overloaded")

@@ -18,13 +18,18 @@ MAX_WHOLE_LOGPROBS = 1_000_000
 MAX_TOKENIZE_CHARS = 4_000_000
 MAX_DETOKENIZE_TOKENS = 1_000_000
 MAX_PROMPT_CACHE_BYTES = 64 << 20  # for each version of a model
+QUICK_TEMPLATE_CPU_S = 0.25  # a template that takes longer starts again among the slow ones
+MAX_TEMPLATE_CPU_S = 20
 MAX_SPEECH_CHARS = 100_000
 MAX_WHOLE_CHAT_AUDIO_BYTES = 32 << 20
 MAX_VOICE_SAMPLE_S = 60  # the rest is not read
 MAX_UNREAD_BYTES = 4 << 20
+PACED_UNREAD_BYTES = 128 << 10  # output that can wait for its client does so above this
 REQUEST_TIMEOUT_S = 60  # for a client to send its request
 UNREAD_TIMEOUT_S = 120  # for a client to read any of its reply
 IDLE_TIMEOUT_S = 600  # for a Realtime session, or a gRPC call that speaks
+MAX_GRPC_MESSAGE_BYTES = 16 << 20
+MAX_WAITING_GRPC_CALLS = 4096  # for their request to be read
 GRPC_CONNECTION_AGE_S = 30  # then its client opens another for new calls, and running ones go on
 
 # Realtime.
@@ -36,5 +41,6 @@ MAX_RESPONSES_PER_SESSION = 8  # at a time
 # What all clients together may cost: see `budget.py`.
 BUDGET_BYTES = 256 << 20
 HUGE_REQUESTS_BUDGET_BYTES = 192 << 20
+MIN_BACKLOGS_BUDGET_BYTES = 32 << 20  # which they have even if huge requests hold all of theirs
 SMALL_REQUEST_BYTES = 64 << 10
 ORDINARY_REQUEST_BYTES = 2 << 20

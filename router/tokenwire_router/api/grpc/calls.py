@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import unquote
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_router.api.serving import serving
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.router import Router
-from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.errors import Failure, Kind, bad_request
 
 _STATUS = {
     Kind.PROMPT_TOO_LONG: grpc.StatusCode.OUT_OF_RANGE,
@@ -27,24 +28,31 @@ _STATUS = {
 
 @asynccontextmanager
 async def serving_call(
-    router: Router, method: str, rpc: RpcContext, request_id: str = ""
+    router: Router, method: str, rpc: RpcContext
 ) -> AsyncIterator[RequestContext]:
-    """Yields a gRPC call's request context, and aborts the call if the block fails."""
+    """Yields a gRPC call's request context, and sets the call's status if the block fails."""
     metadata = rpc.invocation_metadata() or ()
     headers = {key: value for key, value in metadata if isinstance(value, str)}
-    if request_id:
-        headers["x-request-id"] = request_id
     try:
         with (
             serving(router, f"grpc:{method}", headers, peer=unquote(rpc.peer())) as context,
             _cancel_on_failed_write(),
+            _refuse_malformed(),
         ):
             yield context
     except Failure as error:
-        status = _STATUS.get(error.kind, grpc.StatusCode.INTERNAL)
-        trailers = (("x-error-code", error.code),) if error.code else ()
-        with _cancel_on_failed_write():
-            await rpc.abort(status, str(error), trailers)
+        # `abort` would keep its exception with the call, and so the request in a cycle.
+        rpc.set_code(_STATUS.get(error.kind, grpc.StatusCode.INTERNAL))
+        rpc.set_details(str(error))
+        rpc.set_trailing_metadata((("x-error-code", error.code),) if error.code else ())
+
+
+@contextmanager
+def _refuse_malformed() -> Iterator[None]:
+    try:
+        yield
+    except* DecodeError as errors:
+        raise bad_request(f"A message is malformed: {errors.exceptions[0]}") from None
 
 
 @contextmanager

@@ -5,21 +5,31 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from tokenwire_common.rpc_server import STOP_GRACE_S, RpcServer
+from tokenwire_router.api.grpc.requests import DeferReading
 from tokenwire_router.api.grpc.speech import SpeechService
 from tokenwire_router.api.grpc.worker import WorkerService
 from tokenwire_router.core.router import Router
-from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S
+from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S, MAX_GRPC_MESSAGE_BYTES
 
 _HEALTH_POLL_S = 0.2
-# A load balancer can move a client only when it connects. Stopping the server would make it do so
-# too, but gRPC cancels the calls that are on their way at that moment.
-_OPTIONS = [("grpc.max_connection_age_ms", GRPC_CONNECTION_AGE_S * 1000)]
+_MAX_PENDING_CALLS = 16_384
+_OPTIONS = [
+    # A load balancer can move a client only when it connects. Stopping the server would make it do
+    # so too, but gRPC cancels the calls that are on their way at that moment.
+    ("grpc.max_connection_age_ms", GRPC_CONNECTION_AGE_S * 1000),
+    ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_BYTES),
+    # The probes would widen each call's window to megabytes, which gRPC buffers before any read.
+    ("grpc.http2.bdp_probe", 0),
+    # By default gRPC silently cancels calls once 1,000 wait for the event loop to take them.
+    ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
+]
 
 
 @asynccontextmanager
 async def serving_grpc(router: Router, port: int) -> AsyncIterator[str]:
     """Serves gRPC for the length of the block, and yields the address that it listens on."""
-    server = RpcServer(WorkerService(router), router.keys.keyring, _OPTIONS)
+    server = RpcServer(WorkerService(router), router.keys.keyring, _OPTIONS, [DeferReading()])
     server.add_speech(SpeechService(router))
 
     async def report_health() -> None:

@@ -4,9 +4,12 @@ import asyncio
 import logging
 import math
 import resource
+import socket
 import ssl
+import struct
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
@@ -16,9 +19,12 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from tokenwire_common.logs import log_fields
 from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.errors import error_json
+from tokenwire_router.api.http.keys import CONTEXT
 from tokenwire_router.api.http.tls import TlsLayer
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.router import shutting_down
 from tokenwire_router.errors import Failure, Kind, bad_request
+from tokenwire_router.runtime.budget import Backlog, ByteBudget
 from tokenwire_router.runtime.limits import MAX_HEADER_BYTES, MAX_HEADERS, REQUEST_TIMEOUT_S
 
 log = logging.getLogger(__name__)
@@ -27,12 +33,14 @@ _MAX_OPEN_FILES = 1 << 16
 _SHARE_OF_FILES = 7 / 8  # the rest is for links, voices, pipes and connections being refused
 _READ_BUFFER_BYTES = 64 << 10
 _WARNING_INTERVAL_S = 60
+_BACKLOG_POLL_S = 0.1
 
 
 class Connections:
     """The open connections. At the file limit, the longest idle one is closed for a new one."""
 
-    def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, server: web.Server, tls: ssl.SSLContext | None, budget: ByteBudget) -> None:
+        self.budget = budget
         self.open: set[_Connection] = set()
         self.idle: OrderedDict[_Connection, None] = OrderedDict()
         self.limit = int(_raise_file_limit() * _SHARE_OF_FILES)
@@ -70,6 +78,7 @@ def check_connection(request: web.Request) -> None:
     An older connection is served in a drain, since its client has had no way to learn of it.
     """
     connection = cast(_Connection, request.protocol)
+    connection.context = request[CONTEXT]
     if connection.is_late:
         raise shutting_down()
     if connection.is_over_limit:
@@ -77,10 +86,20 @@ def check_connection(request: web.Request) -> None:
         raise Failure(Kind.OVERLOADED, f"{message} Try again shortly.", code="overloaded")
 
 
-class _Connection(web.RequestHandler):
-    """aiohttp's handler of one connection, which also tells `Connections` when it is idle."""
+def watch_input(request: web.Request, on_input: Callable[[int], None] | None) -> None:
+    """Has `on_input` told how many bytes arrive on the request's connection, as they do."""
+    cast(_Connection, request.protocol).on_input = on_input
 
-    __slots__ = ("_output", "connections", "is_late", "is_over_limit")
+
+class _Connection(web.RequestHandler):
+    """aiohttp's handler of one connection, which also tells `Connections` when it is idle.
+
+    It counts unread output against the budget, since that may outlive its request.
+    """
+
+    __slots__ = (
+        "_backlog", "_output", "connections", "context", "is_late", "is_over_limit", "on_input",
+    )  # fmt: skip
 
     def __init__(self, server: web.Server, connections: Connections) -> None:
         super().__init__(
@@ -97,6 +116,9 @@ class _Connection(web.RequestHandler):
         )
         self.connections = connections
         self.is_late = connections.is_draining
+        self.context: RequestContext | None = None  # of its latest request
+        self.on_input: Callable[[int], None] | None = None
+        self._backlog: Backlog | None = None
 
     @property
     def has_unsent_output(self) -> bool:
@@ -111,7 +133,30 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         self.connections.idle.pop(self, None)
+        if self.on_input:
+            self.on_input(len(data))
         super().data_received(data)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if not self._backlog:
+            tenant = self.context.tenant if self.context else ""
+            self._backlog = Backlog(self.connections.budget, tenant, self._drop)
+            asyncio.get_running_loop().call_soon(self._count_backlog, self._backlog)
+
+    def _count_backlog(self, backlog: Backlog) -> None:
+        """Follows the transport's buffer until it is empty. Polling costs a write nothing."""
+        if self in self.connections.open and self.has_unsent_output:
+            backlog.resize(self._output.get_write_buffer_size())
+            asyncio.get_running_loop().call_later(_BACKLOG_POLL_S, self._count_backlog, backlog)
+        else:
+            backlog.close()
+            self._backlog = None
+
+    def _drop(self, failure: Failure) -> None:
+        if self.context:
+            self.context.fail(failure)
+        reset(self._output)
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
@@ -143,6 +188,15 @@ class _Connection(web.RequestHandler):
         response = json_response(error_json(failure), 400)
         response.force_close()
         return response
+
+
+def reset(transport: asyncio.Transport) -> None:
+    """Breaks a connection and drops its output, so that no client takes a body for complete."""
+    if not transport.is_closing():
+        no_linger = struct.pack("ii", 1, 0)
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+    transport.abort()
 
 
 def _describe(error: HttpProcessingError) -> str:

@@ -1,8 +1,6 @@
 """A streamed HTTP body that can be written without awaiting, straight from the step loop."""
 
 import asyncio
-import socket
-import struct
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,10 +9,11 @@ from typing import Self
 from aiohttp import HttpVersion11, web
 
 from tokenwire_router.api.http import sse
+from tokenwire_router.api.http.connections import reset
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.large_json import write_pieces
 from tokenwire_router.errors import Failure, Kind
-from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES
+from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES, PACED_UNREAD_BYTES
 from tokenwire_router.runtime.send_queue import SEND_QUEUE
 from tokenwire_router.runtime.timers import Alarm
 
@@ -91,7 +90,7 @@ class ClientStream:
         del self._heartbeat  # it may refer to us, and a cycle would wait for the collector
         if kind:
             self._opened.cancel()
-            self._reset()  # whatever went wrong, the body must not look complete
+            reset(self._transport)  # whatever went wrong, the body must not look complete
         else:
             await self._opened
 
@@ -119,7 +118,7 @@ class ClientStream:
             await asyncio.sleep(0)  # others run between two such texts
             num_bytes = MAX_UNREAD_BYTES + len(sse.encode_json(text))
             self._max_unread_bytes = max(self._max_unread_bytes, num_bytes)
-            await self.wait_until_read(MAX_UNREAD_BYTES // 2)
+            await self.wait_until_read()
 
     def report_failover(self) -> None:
         if self._takes_comments:
@@ -136,7 +135,7 @@ class ClientStream:
         await self._opened
         await write_pieces(self.response, pieces)
 
-    async def wait_until_read(self, num_bytes_left: int = MAX_UNREAD_BYTES) -> None:
+    async def wait_until_read(self, num_bytes_left: int = PACED_UNREAD_BYTES) -> None:
         while self._transport.get_write_buffer_size() > num_bytes_left:
             await asyncio.sleep(_POLL_S)
 
@@ -151,7 +150,7 @@ class ClientStream:
         if self._is_chunked:
             self._transport.close()  # the missing last chunk tells the client
         else:
-            self._reset()
+            reset(self._transport)
 
     async def _open(self) -> None:
         await asyncio.sleep(0)  # the worker is asked first, and works while we do this
@@ -166,13 +165,6 @@ class ClientStream:
             self._context.first_byte_at = time.monotonic()
             if opening:
                 await self.response.write(opening)
-
-    def _reset(self) -> None:
-        if not self._transport.is_closing():
-            no_linger = struct.pack("ii", 1, 0)
-            connection = self._transport.get_extra_info("socket")
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
-            self._transport.abort()
 
     def _beat_if_quiet(self, now: float) -> None:
         if now >= self._written_at + self._heartbeat_s:

@@ -13,7 +13,6 @@ from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.api.http.stream import ClientStream
 from tokenwire_router.core.writer import ReplyWriter, Usage
 from tokenwire_router.errors import Failure
-from tokenwire_router.runtime.limits import MAX_UNREAD_BYTES
 from tokenwire_router.text.reply.sections import Section
 from tokenwire_router.typedefs import Json
 
@@ -87,7 +86,7 @@ class EventWriter(ReplyWriter, ABC):
     async def send_paced(self, events: bytes) -> None:
         """Sends output that can wait for a slow client. It leaves room for text, which cannot."""
         self.stream.write(self.take_held() + events, time.monotonic())
-        await self.stream.wait_until_read(MAX_UNREAD_BYTES // 2)
+        await self.stream.wait_until_read()
 
 
 async def send_streamed(

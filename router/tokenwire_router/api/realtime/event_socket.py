@@ -10,8 +10,10 @@ from typing import Self
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from tokenwire_router.api.http.connections import watch_input
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.runtime.budget import Backlog
 from tokenwire_router.runtime.limits import MAX_EVENT_BYTES, MAX_UNREAD_BYTES, UNREAD_TIMEOUT_S
 
 SUBPROTOCOL = "realtime"
@@ -40,10 +42,13 @@ class EventSocket:
         self._event_ids = map(f"event_{secrets.token_hex(8)}_{{}}".format, itertools.count())
         self._unsent: asyncio.Queue[bytes] = asyncio.Queue()
         self._num_unsent_bytes = 0
+        self._num_arrived_bytes = 0  # of the next message
 
     async def __aenter__(self) -> Self:
         await self.response.prepare(self._request)
         self._context.first_byte_at = time.monotonic()
+        self._backlog = Backlog(self._request.app[ROUTER].budget, self._context.tenant, self._drop)
+        watch_input(self._request, self._count_input)
         self._sending = asyncio.create_task(self._keep_sending())
         return self
 
@@ -56,12 +61,15 @@ class EventSocket:
                         await self.response.close(code=self.close_code)
         finally:
             self._sending.cancel()
+            self._backlog.close()
+            watch_input(self._request, None)
             if not self.response.closed:
                 self._transport.abort()
 
     async def receive(self) -> bytes | None:
         """The next message, or None once the client has closed."""
         message = await self.response.receive()
+        self._count_input(-self._num_arrived_bytes)
         return message.data if message.type in (WSMsgType.TEXT, WSMsgType.BINARY) else None
 
     def send(self, kind: str, /, **fields: object) -> None:
@@ -70,15 +78,26 @@ class EventSocket:
             return
         if self._num_unsent_bytes > MAX_UNREAD_BYTES:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
-            self._context.fail(Failure(Kind.TOO_SLOW, message, code="slow_client"))
-            self._transport.abort()
+            self._drop(Failure(Kind.TOO_SLOW, message, code="slow_client"))
             return
         data = msgspec.json.encode({"type": kind, "event_id": next(self._event_ids), **fields})
-        self._num_unsent_bytes += len(data)
         self._unsent.put_nowait(data)
+        self._count_output(len(data))
 
     async def wait_until_sent(self) -> None:
         await self._unsent.join()
+
+    def _count_input(self, num_bytes: int) -> None:
+        self._num_arrived_bytes += num_bytes
+        self._backlog.resize(self._num_arrived_bytes + self._num_unsent_bytes)
+
+    def _count_output(self, num_bytes: int) -> None:
+        self._num_unsent_bytes += num_bytes
+        self._backlog.resize(self._num_arrived_bytes + self._num_unsent_bytes)
+
+    def _drop(self, failure: Failure) -> None:
+        self._context.fail(failure)
+        self._transport.abort()
 
     async def _keep_sending(self) -> None:
         """Sends the queue, and pings when idle. A client that plays audio may be slow to pong."""
@@ -94,5 +113,6 @@ class EventSocket:
                 try:
                     await self.response.send_frame(data, WSMsgType.TEXT)
                 finally:
-                    self._num_unsent_bytes -= len(data)
+                    self._count_output(-len(data))
                     self._unsent.task_done()
+                    del data  # or an idle session would keep it

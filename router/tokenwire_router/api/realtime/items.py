@@ -28,11 +28,13 @@ class Item(items.Item):
 
     id_prefix = "item"
     role: Role = "assistant"
-    num_bytes = 1024  # for one with no text
+    # These begin at what an item with no text takes. The first counts text as UTF-8.
+    num_bytes = bytes_in_memory = 1024
 
     def write(self, text: str) -> None:
         self.pieces.append(text)
         self.num_bytes += len(text.encode())
+        self.bytes_in_memory += text.__sizeof__()
 
     def to_json(self) -> Json:
         return super().to_json() | {"object": "realtime.item"}
@@ -58,6 +60,7 @@ class Message(Item, items.ItemOfOnePart):
         if len(texts) < len(parts):
             self.parts_with_images = parts
             self.num_bytes += len(self.text.encode()) + _BYTES_PER_PART * len(parts)
+            self.bytes_in_memory += self.text.__sizeof__() + _BYTES_PER_PART * len(parts)
 
     @property
     def heard(self) -> str:

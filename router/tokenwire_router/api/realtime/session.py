@@ -38,6 +38,7 @@ from tokenwire_router.runtime.limits import (
     SMALL_REQUEST_BYTES,
 )
 from tokenwire_router.runtime.offload import offload
+from tokenwire_router.tracebacks import drop_tracebacks_soon
 from tokenwire_router.typedefs import Json
 
 
@@ -76,8 +77,15 @@ class Session:
         self._socket.send("session.created", session=self._settings)
         jobs = [asyncio.create_task(job) for job in (self._read_events(), self._wait_for_end())]
         try:
-            done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+            with self._context.raising_interruption():
+                done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
+        except Failure as failure:
+            self._send_error(self._context.fail(failure))
+            may_retry = failure.kind is not Kind.UNAUTHENTICATED
+            self._socket.close_code = (
+                WSCloseCode.TRY_AGAIN_LATER if may_retry else WSCloseCode.POLICY_VIOLATION
+            )
         finally:
             tasks = [*jobs, *(response.task for response in self._responses)]
             for task in tasks:
@@ -101,19 +109,26 @@ class Session:
 
     async def _read_events(self) -> None:
         while (data := await self._socket.receive()) is not None:
-            self._active_at, event_id = time.monotonic(), None
-            try:
-                if len(data) > SMALL_REQUEST_BYTES:  # so a cancel or a delete is never refused
-                    self._hold(len(data))
-                fields, num_bytes = await offload(len(data), partial(decode_object, data))
-                event_id = fields.get("event_id")
-                event = await offload(len(data), partial(events.to_event, fields))
-                await self._answer(event, num_bytes)
-            except Exception as error:
-                self._send_error(Failure.of(error), event_id)
-            with suppress(Failure):
-                self._hold(0)
+            await self._take_event(data)
+            del data  # or an idle session would keep it
+            self._settle()
             await asyncio.sleep(0)  # a burst of events must not hold up other clients
+
+    async def _take_event(self, data: bytes) -> None:
+        self._active_at, event_id = time.monotonic(), None
+        is_large = len(data) > SMALL_REQUEST_BYTES  # a cancel or a delete is never refused
+        try:
+            if is_large:
+                self._hold(len(data))
+            fields, num_bytes = await offload(len(data), partial(decode_object, data))
+            event_id = fields.get("event_id")
+            if is_large:
+                self._hold(len(data) + num_bytes)
+            event = await offload(len(data), partial(events.to_event, fields))
+            await self._answer(event, num_bytes)
+        except Exception as error:
+            self._send_error(Failure.of(error), event_id)
+            drop_tracebacks_soon(error)
 
     async def _answer(self, event: events.ClientEvent, num_bytes: int) -> None:
         history, send = self._history, self._socket.send
@@ -166,7 +181,7 @@ class Session:
     def _add_item(self, item: Item, previous_id: str | None) -> None:
         history = self._history
         check_has_call(item, history.items[: history.place_after(previous_id)])
-        self._hold(item.num_bytes)
+        self._hold(item.bytes_in_memory)
         history.add(item, previous_id, may_truncate=self._options.may_truncate)
 
     def _respond(self, given: Json, num_bytes: int) -> None:
@@ -182,6 +197,7 @@ class Session:
             raise Failure(Kind.OVERLOADED, message, code="too_many_responses")
         if joins_conversation:
             self._history.make_room(may_truncate=options.may_truncate)
+            self._hold(0)  # a session whose last reply did not fit must not grow on
 
         request = ResponseRequest(
             options=options,
@@ -210,6 +226,7 @@ class Session:
 
     def _forget(self, response: Response) -> None:
         self._responses.remove(response)
+        self._settle()
         self._active_at = time.monotonic()
 
     async def _cancel(self, response_id: str | None) -> None:
@@ -228,8 +245,15 @@ class Session:
 
     def _hold(self, num_more_bytes: int) -> None:
         """Holds the byte budget for all that the session keeps, and that much more."""
-        kept = self._num_settings_bytes + self._history.num_bytes
-        self._router.budget.hold(self._context, kept + num_more_bytes)
+        # A running response keeps even those items that have since been deleted.
+        items = set(self._history.items).union(*(r.request.items for r in self._responses))
+        kept = self._num_settings_bytes + sum(item.bytes_in_memory for item in items)
+        self._router.budget.keep(self._context, kept + num_more_bytes)
+
+    def _settle(self) -> None:
+        """Holds what the session keeps now, unless replies have made that more than there is."""
+        with suppress(Failure):
+            self._hold(0)
 
     def _send_error(self, failure: Failure, event_id: object = None) -> None:
         named = {"event_id": event_id if isinstance(event_id, str) else None}

@@ -5,6 +5,7 @@ of transformers, so a trial at start-up shows that it still gives the same promp
 """
 
 import inspect
+import itertools
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,12 +16,14 @@ from jinja2 import Template
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
+from tokenwire_router.runtime.offload import checkpoint
 from tokenwire_router.text.prompt.messages import Messages
 from tokenwire_router.typedefs import Json
 
 log = logging.getLogger(__name__)
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOKUPS_PER_CHECKPOINT = 1024
 _TRIAL_TEMPLATE = "{{ eos_token }}{{ [messages, tools, documents, note] | tojson }}"
 
 
@@ -31,6 +34,7 @@ class TemplateRunner:
         self._tokenizer = tokenizer
         self._given: Json = {**tokenizer.special_tokens_map, "documents": None}
         self._compile = cache(_compile)  # a model has a template, or a few
+        self.is_direct = False
         self.is_direct = self._passes_trial()
         if not self.is_direct:
             log.warning("With this release of transformers, long prompts take longer to write")
@@ -52,6 +56,8 @@ class TemplateRunner:
     def _render_by_library(
         self, source: str, messages: Messages, tools: Any, variables: Json
     ) -> str:
+        if self.is_direct:
+            _replace_lookups(chat_template_utils._compile_jinja_template(source).environment)
         apply = self._tokenizer.apply_chat_template
         return str(apply(messages, tools, chat_template=source, tokenize=False, **variables))
 
@@ -63,20 +69,37 @@ class TemplateRunner:
 
 
 def _compile(source: str) -> Template:
-    # Past the library's cache, so that the changes below stay ours.
+    # Past the library's cache, so that its globals stay as they are.
     template: Template = inspect.unwrap(chat_template_utils._compile_jinja_template)(source)
     template.globals = dict(template.globals)  # each rendering copies them, slowly from a ChainMap
-    environment: Any = template.environment
-    get_any = environment.getattr
+    _replace_lookups(template.environment)
+    return template
+
+
+def _replace_lookups(environment: Any) -> None:
+    """Makes a template's lookups quicker, and lets them stop it: no slow loop goes without any."""
+    if "getattr" in vars(environment):
+        return
+    get_any, get_any_item = environment.getattr, environment.getitem
+    counts = itertools.cycle(range(_LOOKUPS_PER_CHECKPOINT))
 
     def get_field(value: Any, name: str) -> Any:
         """Jinja's `message.role`, without the exception that it raises on the way for each dict."""
+        if not next(counts):
+            checkpoint()
         if type(value) is dict and name in value and name not in _DICT_ATTRIBUTES:
             return value[name]
         return get_any(value, name)
 
-    environment.getattr = get_field
-    return template
+    def get_item(value: Any, key: Any) -> Any:
+        """Jinja's `message["role"]`."""
+        if not next(counts):
+            checkpoint()
+        if type(value) is dict and type(key) is str and key in value:
+            return value[key]
+        return get_any_item(value, key)
+
+    environment.getattr, environment.getitem = get_field, get_item
 
 
 def _with_thinking(message: Json) -> Json:

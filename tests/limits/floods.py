@@ -1,0 +1,189 @@
+"""Requests that end badly, or leave much behind, on each edge. Tests and the benchmark share them.
+
+Each takes a router with the models `replay`, of a long context, and `short`, and a count. It gives
+how many requests ended in each way. One emoji makes a text four times as large in memory.
+"""
+
+import asyncio
+import json
+import socket
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+
+import grpc
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from tests.limits.support import MB, WORD_ID, completion
+from tests.support.clients import (
+    CHAT,
+    COMPLETIONS,
+    TIMEOUT_S,
+    call,
+    chat_body,
+    grpc_address,
+    open_request,
+    raw_request,
+    read_events,
+)
+from tests.support.realtime import message, realtime_url, talking
+from tokenwire_protos.v1 import worker_pb2 as pb
+
+GENERATE = "/tokenwire.v1.Worker/Generate"
+TEXT = {"output_modalities": ["text"]}
+
+
+def wide_text(num_bytes):
+    return "😀" + " word" * (num_bytes // 5)
+
+
+def wide_chat(num_bytes, **fields):
+    return chat_body(messages=[{"role": "user", "content": wide_text(num_bytes)}], **fields)
+
+
+def agent_turn(router, headers=None):
+    """The status of an ordinary request of 100 kB."""
+    return call(router, CHAT, wide_chat(100_000, max_tokens=1), headers).status
+
+
+def generate_at_once(router, data, count, metadata=()):
+    """Sends one encoded request that many times together, over a few connections."""
+
+    async def generate(channel):
+        responses = channel.unary_stream(GENERATE)(data, timeout=300, metadata=metadata)
+        with suppress(grpc.RpcError):
+            async for _ in responses:
+                pass
+        return (await responses.code()).name
+
+    async def generate_all():
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        channels = [grpc.aio.insecure_channel(grpc_address(router), options) for _ in range(4)]
+        try:
+            return Counter(await asyncio.gather(*(generate(channels[n % 4]) for n in range(count))))
+        finally:
+            await asyncio.gather(*(channel.close() for channel in channels))
+
+    return asyncio.run(generate_all())
+
+
+def encoded_request(model, num_tokens, field="prompt_ids", **fields):
+    fields = {"prompt_ids": [WORD_ID], "max_tokens": 1, field: [WORD_ID] * num_tokens} | fields
+    return pb.GenerateRequest(model=model, **fields).SerializeToString()
+
+
+# One at a time.
+
+
+def refused_responses(router, count, num_bytes=800_000):
+    response = TEXT | {"input": [message(wide_text(num_bytes))]}
+    with talking(router, "short") as talk:
+        endings = (talk.respond(**response)[-1]["response"] for _ in range(count))
+        return Counter(ending["status_details"]["error"]["code"] for ending in endings)
+
+
+def barge_ins(router, count, num_bytes=350_000):
+    response = TEXT | {"input": [message(wide_text(num_bytes))]}
+    endings = Counter()
+    with talking(router, "replay") as talk:
+        for _ in range(count):
+            talk.send("response.create", response=response)
+            talk.until("response.output_text.delta")
+            talk.send("response.cancel")
+            endings[talk.until("response.done")[-1]["response"]["status"]] += 1
+    return endings
+
+
+def refused_grpc_prompts(router, count, num_bytes=600_000):
+    data, endings = encoded_request("short", num_bytes // 2), Counter()
+    with grpc.insecure_channel(grpc_address(router)) as channel:
+        for _ in range(count):
+            responses = channel.unary_stream(GENERATE)(data, timeout=TIMEOUT_S)
+            with suppress(grpc.RpcError):
+                list(responses)
+            endings[responses.code().name] += 1
+    return endings
+
+
+def cancelled_chats(router, count, num_bytes=400_000):
+    body = json.dumps(wide_chat(num_bytes, n=2, stream=True)).encode()
+    for _ in range(count):
+        with open_request(router, CHAT, body) as connection:
+            next(event for event in read_events(connection.getresponse()) if "word" in str(event))
+    return Counter(cancelled=count)
+
+
+# Many at once. These stay for the length of a `with` block.
+
+
+def open_session(router, stack, headers=None, receive_buffer=None):
+    host, port = router.address.removeprefix("http://").split(":")
+    plain = stack.enter_context(socket.socket())
+    if receive_buffer:
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+    plain.connect((host, int(port)))
+    options = {"max_size": None, "max_queue": 1, "close_timeout": 0, "ping_interval": None}
+    url = realtime_url(router, "replay")
+    session = stack.enter_context(connect(url, sock=plain, additional_headers=headers, **options))
+    stack.callback(hang_up, plain)
+    session.recv(TIMEOUT_S)
+    return session
+
+
+def hang_up(plain):
+    with suppress(OSError):
+        plain.shutdown(socket.SHUT_RDWR)
+
+
+def add_item(session, event):
+    """Gives "kept", or the code of the refusal."""
+    session.send(event)
+    while (answer := json.loads(session.recv(TIMEOUT_S)))["type"] != "conversation.item.done":
+        if answer["type"] == "error":
+            return answer["error"]["code"]
+    return "kept"
+
+
+def item_event(num_bytes, **fields):
+    item = message(wide_text(num_bytes), **fields)
+    return json.dumps({"type": "conversation.item.create", "item": item})
+
+
+@contextmanager
+def idle_sessions(router, count, headers=None):
+    """Each is filled to its limit of 2 MiB, or until it is refused."""
+    event, endings = item_event(690_000), Counter()
+    with ExitStack() as stack:
+        sessions = [open_session(router, stack, headers) for _ in range(count)]
+        for session in sessions:
+            answers = (add_item(session, event) for _ in range(3))
+            endings[next((answer for answer in answers if answer != "kept"), "kept")] += 1
+        yield endings, sessions
+
+
+@contextmanager
+def deaf_sessions(router, count):
+    """Each asks for 6 MB of events and reads none. The kernel's buffers take some of that."""
+    event = item_event(60_000, id="a").replace("\\ud83d\\ude00", "")
+    retrieve = json.dumps({"type": "conversation.item.retrieve", "item_id": "a"})
+    with ExitStack() as stack:
+        for _ in range(count):
+            session = open_session(router, stack, receive_buffer=4096)
+            with suppress(ConnectionClosed):
+                for data in [event, *[retrieve] * 100]:
+                    session.send(data)
+        yield Counter(sessions=count)
+
+
+@contextmanager
+def deaf_streams(router, count):
+    """Each asks for an echo of 1.5 MB four times, and reads nothing."""
+    body = completion(prompt=" word" * (3 * MB // 10), echo=True, n=4, stream=True)
+    with ExitStack() as stack:
+        for _ in range(count):
+            stream = stack.enter_context(
+                raw_request(router, COMPLETIONS, body, receive_buffer=4096)
+            )
+            with suppress(ConnectionError):
+                stream.recv(1)
+        yield Counter(streams=count)
