@@ -70,9 +70,9 @@ def test_memory_stops_growing():
 
 def test_a_prefix_is_known_only_under_its_own_salt():
     routing, workers = fleet(2)
-    first = routing.choose(workers, prompt([1] * 100, "red"))
-    assert routing.choose(workers, prompt([1] * 100, "red")) is first
-    assert routing.choose(workers, prompt([1] * 100, "blue")) is not first
+    first = routing.choose(workers, prompt([1] * 100), salt="red")
+    assert routing.choose(workers, prompt([1] * 100), salt="red") is first
+    assert routing.choose(workers, prompt([1] * 100), salt="blue") is not first
 
 
 async def test_a_salted_request_is_refused_while_a_worker_cannot_keep_salts_apart():

@@ -3,7 +3,8 @@
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.context import RequestContext
+from tokenwire_router.context import DEFAULT_TENANT, RequestContext
+from tokenwire_router.errors import bad_request
 from tokenwire_router.fleet.generation import Generation, Listener
 from tokenwire_router.fleet.loss_memory import History, kills_workers
 from tokenwire_router.fleet.pool import Pool
@@ -37,6 +38,10 @@ class Permit:
 
     def __enter__(self) -> Self:
         self.context.model = self.context.model or self._pool.model.name
+        is_salted = self.context.tenant != DEFAULT_TENANT
+        if is_salted and pb.FEATURE_CACHE_SALT not in self.model.features:
+            message = "A worker of this model cannot keep the caches of tenants apart."
+            raise bad_request(message, "model")
         if not self._skip_admission:
             self._pool.check_room(self.context.tenant, self._size)
         self._pool.take_places(self.context.tenant, self._size)

@@ -264,7 +264,9 @@ class Pool:
 
     def _submit(self, generation: Generation, candidates: list[Link]) -> None:
         self._dequeue(generation)
-        link = self._routing.choose(candidates, generation.request, generation.session)
+        link = self._routing.choose(
+            candidates, generation.request, generation.session, generation.cache_salt
+        )
         generation.begin_attempt(link.address)
         self._placements[generation] = link, link.submit(generation)
 

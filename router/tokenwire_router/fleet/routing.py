@@ -65,7 +65,11 @@ class Routing(Generic[W]):
         del self._histories[worker]
 
     def choose(
-        self, candidates: Sequence[W], request: pb.GenerateRequest, session: bytes = b""
+        self,
+        candidates: Sequence[W],
+        request: pb.GenerateRequest,
+        session: bytes = b"",
+        salt: str = "",
     ) -> W:
         if len(self._histories) == 1:
             return candidates[0]
@@ -75,7 +79,7 @@ class Routing(Generic[W]):
         if session:
             return max(able, key=lambda worker: _rendezvous_hash(session, worker.address))
 
-        prefixes = _hash_prefixes(request.prompt_ids, request.cache_salt)
+        prefixes = _hash_prefixes(request.prompt_ids, salt)
 
         def rank(worker: W) -> tuple[int, int, int]:
             history = self._histories[worker]
