@@ -146,6 +146,7 @@ class Fleet(AsyncExitStack):
         self.model = pb.Model(
             name="simulated", kind=pb.MODEL_KIND_TEXT, capacity=dice.choice([3, 100])
         )
+        self.model.features.append(pb.FEATURE_CACHE_SALT)
         settings = SimpleNamespace(max_queue=1000, failover_timeout=patience_s)
         self.pool = Pool(self.model, settings, LossMemory(), lambda: None)
 

@@ -116,7 +116,8 @@ async def send_streamed(
     async with stream:
         stream.write(opening, time.monotonic())
         try:
-            ending = first.closing_events(await run(writers))
+            with request[CONTEXT].raising_interruption():
+                ending = first.closing_events(await run(writers))
         except Exception as error:
             ending = first.failure_events(request[CONTEXT].fail(error))
         await stream.end(ending)
