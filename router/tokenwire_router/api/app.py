@@ -13,7 +13,15 @@ from tokenwire_router.api.http.body import defer_continue, json_response
 from tokenwire_router.api.http.connections import check_connection
 from tokenwire_router.api.http.errors import STATUS, error_json
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.openai import chat, completions, responses, speech, tokenize, voices
+from tokenwire_router.api.openai import (
+    chat,
+    completions,
+    responses,
+    speech,
+    tokenize,
+    transcriptions,
+    voices,
+)
 from tokenwire_router.api.realtime import route as realtime
 from tokenwire_router.api.serving import serving
 from tokenwire_router.core.router import Router
@@ -38,6 +46,9 @@ def create_app(router: Router) -> web.Application:
         web.post("/tokenize", tokenize.tokenize),
         web.post("/detokenize", tokenize.detokenize),
         web.post("/v1/audio/speech", speech.create_speech),
+        web.post("/v1/audio/transcriptions", transcriptions.create_transcription),
+        web.post("/v1/audio/translations", transcriptions.create_translation),
+        web.get("/v1/audio/models", status.list_speech_models),
         web.post("/v1/audio/voices", voices.create_voice),
         web.get("/v1/audio/voices", voices.list_voices),
         web.get("/v1/audio/voices/{name:.+}", voices.export_voice),
