@@ -19,6 +19,7 @@ from tokenwire_common.security import LinkSecurity
 from tokenwire_router.commands.flags import make_settings, router_flags
 from tokenwire_router.commands.say import say
 from tokenwire_router.commands.status import status
+from tokenwire_router.commands.transcribe import transcribe
 from tokenwire_router.commands.voices import voices
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -53,7 +54,7 @@ def router(worker: tuple[str, ...], **flags: Any) -> None:
     uvloop.run(run_router(make_settings(flags, link), targets))
 
 
-@click.group(context_settings=CONTEXT_SETTINGS, commands=[say, status, voices])
+@click.group(context_settings=CONTEXT_SETTINGS, commands=[say, status, transcribe, voices])
 @version_flag
 def tokenwire() -> None:
     """OpenAI-compatible text and speech from your own models."""
