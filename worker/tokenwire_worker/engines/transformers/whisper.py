@@ -169,7 +169,7 @@ def load_whisper(
 
 
 def _split_heads(states: Tensor, attention: Any) -> Tensor:
-    return states.unflatten(-1, (attention.num_heads, -1))
+    return torch.unflatten(states, -1, (attention.num_heads, -1))
 
 
 def _make_queries(attention: Any, hidden: Tensor) -> Tensor:
