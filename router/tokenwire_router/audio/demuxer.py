@@ -19,6 +19,7 @@ from tokenwire_router.errors import Failure, Kind
 _MAX_LOST_S = 0.25  # joined and cut files have a frame or two that cannot be decoded
 _MAX_FRAMING_BYTES = 512  # between two packets
 _TAGS = (b"ID3", b"TAG")  # which joined MP3 files have between their frames
+_FRAME_COUNTS = (b"Xing", b"Info", b"VBRI")  # the headers that give an MP3 file's length
 _UNKNOWN_WAV_SIZE = 0x7F00_0000  # from here up, what programs write that stream a WAV
 _MAX_TRAILING_BYTES = 4096
 
@@ -52,9 +53,9 @@ def read_frames(data: bytes) -> Iterator[av.AudioFrame | float]:
             yield from reader.read()
         except av.FFmpegError as error:
             raise damaged(reader.seconds, f"the rest cannot be read ({error.strerror})") from None
-        promised_s = _promised_seconds(container, track, data)
-        if riff_size < _UNKNOWN_WAV_SIZE:
-            promised_s = max(promised_s, reader.seconds * riff_size / len(data))
+        promised_s = reader.promised_seconds(data)
+        if data.startswith(b"RIFF") and riff_size < _UNKNOWN_WAV_SIZE:
+            promised_s = reader.seconds * riff_size / len(data)
         if promised_s > reader.seconds + 2 * _MAX_LOST_S:
             raise bad_recording(
                 f"The recording is damaged or cut short: its header promises {promised_s:.1f} s, "
@@ -68,7 +69,9 @@ class _TrackReader:
     def __init__(self, container: InputContainer, track: av.AudioStream) -> None:
         self.seconds = 0.0
         self._container = container
+        self._format = container.format.name.partition(",")[0]
         self._track = track
+        self._any_track_end = 0.0
         self._due_at = (container.start_time or 0) / av.time_base  # the next frame's timestamp
         self._num_good_bytes = self._num_bad_bytes = 0
 
@@ -78,6 +81,9 @@ class _TrackReader:
             if (framing := (packet.pos or 0) - num_packed) > num_framing:
                 num_passed_over, num_framing = framing - num_framing, framing
             num_packed += packet.size
+            if self._format == "matroska" and packet.pts is not None and packet.time_base:
+                end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+                self._any_track_end = max(self._any_track_end, end)
             if packet.stream.index != self._track.index:
                 continue
             for frame in self._decode(packet):
@@ -101,20 +107,22 @@ class _TrackReader:
             if not any(tag in bytes(packet)[:_MAX_FRAMING_BYTES] for tag in _TAGS):
                 self._num_bad_bytes += packet.size
             return []
-        self._num_good_bytes += packet.size
+        # FFmpeg adds a hole in bare AAC to the packet before it, and decodes that as if whole.
+        size = len(bytes(packet).rstrip(b"\0")) if self._format == "aac" else packet.size
+        self._num_good_bytes += size
+        self._num_bad_bytes += packet.size - size
         return frames
 
     def _check_loss(self) -> None:
         if self._num_bad_bytes * self.seconds > _MAX_LOST_S * self._num_good_bytes:
             raise damaged(self.seconds, "some of its audio cannot be decoded")
 
-
-def _promised_seconds(container: InputContainer, track: av.AudioStream, data: bytes) -> float:
-    """The length that a file states, or 0 where FFmpeg would only estimate one."""
-    name = container.format.name.partition(",")[0]
-    if name == "matroska" and len(container.streams) == 1:
-        return (container.duration or 0) / av.time_base - (container.start_time or 0) / av.time_base
-    counts_frames = name == "mp3" and any(tag in data[:64] for tag in (b"Xing", b"Info", b"VBRI"))
-    if (counts_frames or name in ("aiff", "flac", "mov", "wv")) and track.time_base:
-        return float((track.duration or 0) * track.time_base)
-    return 0
+    def promised_seconds(self, data: bytes) -> float:
+        """The length that the file states, or 0 where FFmpeg would only estimate one."""
+        if self._format == "matroska":  # whose duration is that of its longest track
+            missing_s = (self._container.duration or 0) / av.time_base - self._any_track_end
+            return self.seconds + missing_s
+        counts_frames = self._format == "mp3" and any(tag in data[:64] for tag in _FRAME_COUNTS)
+        if counts_frames or self._format in ("aiff", "flac", "mov", "wv"):
+            return float((self._track.duration or 0) * (self._track.time_base or 0))
+        return 0
