@@ -185,6 +185,8 @@ class Session:
         history.add(item, previous_id, may_truncate=self._options.may_truncate)
 
     def _respond(self, given: Json, num_bytes: int) -> None:
+        if self._router.is_draining and not self._responses:
+            return  # the session is about to close, which would cancel a response that began now
         fields, options = to_struct(given, events.ResponseFields), self._options
         if given:
             options = to_struct(self._merge(given), Options)
