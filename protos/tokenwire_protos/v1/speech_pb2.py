@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tokenwire_protos/v1/speech.proto\x12\x0ctokenwire.v1\"{\n\x0cSpeakRequest\x12-\n\x07options\x18\x01 \x01(\x0b\x32\x1a.tokenwire.v1.SpeakOptionsH\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12$\n\x05\x66lush\x18\x03 \x01(\x0b\x32\x13.tokenwire.v1.FlushH\x00\x42\x06\n\x04kind\"\xdc\x01\n\x0cSpeakOptions\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05voice\x18\x02 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\x18\n\x0bsample_rate\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x12\n\x05speed\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\tnormalize\x18\x06 \x01(\x08H\x02\x88\x01\x01\x12\x11\n\x04seed\x18\x07 \x01(\x03H\x03\x88\x01\x01\x12\x14\n\x0cinstructions\x18\x08 \x01(\tB\x0e\n\x0c_sample_rateB\x08\n\x06_speedB\x0c\n\n_normalizeB\x07\n\x05_seed\"\x07\n\x05\x46lush\"\xad\x01\n\rSpeakResponse\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x17.tokenwire.v1.AudioInfoH\x00\x12\x0f\n\x05\x61udio\x18\x02 \x01(\x0cH\x00\x12.\n\x07segment\x18\x03 \x01(\x0b\x32\x1b.tokenwire.v1.SpokenSegmentH\x00\x12*\n\x05usage\x18\x04 \x01(\x0b\x32\x19.tokenwire.v1.SpeechUsageH\x00\x42\x06\n\x04kind\"6\n\tAudioInfo\x12\x14\n\x0c\x63ontent_type\x18\x01 \x01(\t\x12\x13\n\x0bsample_rate\x18\x02 \x01(\r\"=\n\rSpokenSegment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07start_s\x18\x02 \x01(\x01\x12\r\n\x05\x65nd_s\x18\x03 \x01(\x01\":\n\x0bSpeechUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\r\x12\x15\n\routput_tokens\x18\x02 \x01(\r\"\x13\n\x11ListVoicesRequest\"9\n\x12ListVoicesResponse\x12#\n\x06voices\x18\x01 \x03(\x0b\x32\x13.tokenwire.v1.Voice\"\\\n\x05Voice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\ncreated_at\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06models\x18\x04 \x03(\tB\r\n\x0b_created_at2\x9f\x01\n\x06Speech\x12\x44\n\x05Speak\x12\x1a.tokenwire.v1.SpeakRequest\x1a\x1b.tokenwire.v1.SpeakResponse(\x01\x30\x01\x12O\n\nListVoices\x12\x1f.tokenwire.v1.ListVoicesRequest\x1a .tokenwire.v1.ListVoicesResponseB7\n\x0ctokenwire.v1B\x0bSpeechProtoP\x01Z\x18tokenwire/v1;tokenwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tokenwire_protos/v1/speech.proto\x12\x0ctokenwire.v1\"{\n\x0cSpeakRequest\x12-\n\x07options\x18\x01 \x01(\x0b\x32\x1a.tokenwire.v1.SpeakOptionsH\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12$\n\x05\x66lush\x18\x03 \x01(\x0b\x32\x13.tokenwire.v1.FlushH\x00\x42\x06\n\x04kind\"\xdc\x01\n\x0cSpeakOptions\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05voice\x18\x02 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\x18\n\x0bsample_rate\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x12\n\x05speed\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\tnormalize\x18\x06 \x01(\x08H\x02\x88\x01\x01\x12\x11\n\x04seed\x18\x07 \x01(\x03H\x03\x88\x01\x01\x12\x14\n\x0cinstructions\x18\x08 \x01(\tB\x0e\n\x0c_sample_rateB\x08\n\x06_speedB\x0c\n\n_normalizeB\x07\n\x05_seed\"\x07\n\x05\x46lush\"\xad\x01\n\rSpeakResponse\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x17.tokenwire.v1.AudioInfoH\x00\x12\x0f\n\x05\x61udio\x18\x02 \x01(\x0cH\x00\x12.\n\x07segment\x18\x03 \x01(\x0b\x32\x1b.tokenwire.v1.SpokenSegmentH\x00\x12*\n\x05usage\x18\x04 \x01(\x0b\x32\x19.tokenwire.v1.SpeechUsageH\x00\x42\x06\n\x04kind\"6\n\tAudioInfo\x12\x14\n\x0c\x63ontent_type\x18\x01 \x01(\t\x12\x13\n\x0bsample_rate\x18\x02 \x01(\r\"=\n\rSpokenSegment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07start_s\x18\x02 \x01(\x01\x12\r\n\x05\x65nd_s\x18\x03 \x01(\x01\":\n\x0bSpeechUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\r\x12\x15\n\routput_tokens\x18\x02 \x01(\r\"~\n\rListenRequest\x12.\n\x07options\x18\x01 \x01(\x0b\x32\x1b.tokenwire.v1.ListenOptionsH\x00\x12\x0f\n\x05\x61udio\x18\x02 \x01(\x0cH\x00\x12$\n\x05\x66lush\x18\x03 \x01(\x0b\x32\x13.tokenwire.v1.FlushH\x00\x42\x06\n\x04kind\"\xc2\x01\n\rListenOptions\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x18\n\x0bsample_rate\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tlanguages\x18\x04 \x03(\t\x12\x0e\n\x06prompt\x18\x05 \x01(\t\x12\x10\n\x08keywords\x18\x06 \x03(\t\x12\x33\n\x0eturn_detection\x18\x07 \x01(\x0b\x32\x1b.tokenwire.v1.TurnDetectionB\x0e\n\x0c_sample_rate\"\xd6\x01\n\rTurnDetection\x12\x10\n\x08\x64isabled\x18\x01 \x01(\x08\x12\x16\n\tthreshold\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11prefix_padding_ms\x18\x03 \x01(\rH\x01\x88\x01\x01\x12 \n\x13silence_duration_ms\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x1d\n\x15unfinished_silence_ms\x18\x05 \x01(\rB\x0c\n\n_thresholdB\x14\n\x12_prefix_padding_msB\x16\n\x14_silence_duration_ms\"\x91\x01\n\x0eListenResponse\x12%\n\x07started\x18\x01 \x01(\x0b\x32\x12.tokenwire.v1.TurnH\x00\x12%\n\x07stopped\x18\x02 \x01(\x0b\x32\x12.tokenwire.v1.TurnH\x00\x12)\n\x0btranscribed\x18\x03 \x01(\x0b\x32\x12.tokenwire.v1.TurnH\x00\x42\x06\n\x04kind\"U\n\x04Turn\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0f\n\x07start_s\x18\x02 \x01(\x01\x12\r\n\x05\x65nd_s\x18\x03 \x01(\x01\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x10\n\x08language\x18\x05 \x01(\t\"\x13\n\x11ListVoicesRequest\"9\n\x12ListVoicesResponse\x12#\n\x06voices\x18\x01 \x03(\x0b\x32\x13.tokenwire.v1.Voice\"\\\n\x05Voice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\ncreated_at\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06models\x18\x04 \x03(\tB\r\n\x0b_created_at2\xe8\x01\n\x06Speech\x12\x44\n\x05Speak\x12\x1a.tokenwire.v1.SpeakRequest\x1a\x1b.tokenwire.v1.SpeakResponse(\x01\x30\x01\x12G\n\x06Listen\x12\x1b.tokenwire.v1.ListenRequest\x1a\x1c.tokenwire.v1.ListenResponse(\x01\x30\x01\x12O\n\nListVoices\x12\x1f.tokenwire.v1.ListVoicesRequest\x1a .tokenwire.v1.ListVoicesResponseB7\n\x0ctokenwire.v1B\x0bSpeechProtoP\x01Z\x18tokenwire/v1;tokenwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,12 +46,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPOKENSEGMENT']._serialized_end=700
   _globals['_SPEECHUSAGE']._serialized_start=702
   _globals['_SPEECHUSAGE']._serialized_end=760
-  _globals['_LISTVOICESREQUEST']._serialized_start=762
-  _globals['_LISTVOICESREQUEST']._serialized_end=781
-  _globals['_LISTVOICESRESPONSE']._serialized_start=783
-  _globals['_LISTVOICESRESPONSE']._serialized_end=840
-  _globals['_VOICE']._serialized_start=842
-  _globals['_VOICE']._serialized_end=934
-  _globals['_SPEECH']._serialized_start=937
-  _globals['_SPEECH']._serialized_end=1096
+  _globals['_LISTENREQUEST']._serialized_start=762
+  _globals['_LISTENREQUEST']._serialized_end=888
+  _globals['_LISTENOPTIONS']._serialized_start=891
+  _globals['_LISTENOPTIONS']._serialized_end=1085
+  _globals['_TURNDETECTION']._serialized_start=1088
+  _globals['_TURNDETECTION']._serialized_end=1302
+  _globals['_LISTENRESPONSE']._serialized_start=1305
+  _globals['_LISTENRESPONSE']._serialized_end=1450
+  _globals['_TURN']._serialized_start=1452
+  _globals['_TURN']._serialized_end=1537
+  _globals['_LISTVOICESREQUEST']._serialized_start=1539
+  _globals['_LISTVOICESREQUEST']._serialized_end=1558
+  _globals['_LISTVOICESRESPONSE']._serialized_start=1560
+  _globals['_LISTVOICESRESPONSE']._serialized_end=1617
+  _globals['_VOICE']._serialized_start=1619
+  _globals['_VOICE']._serialized_end=1711
+  _globals['_SPEECH']._serialized_start=1714
+  _globals['_SPEECH']._serialized_end=1946
 # @@protoc_insertion_point(module_scope)

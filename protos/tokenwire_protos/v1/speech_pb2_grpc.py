@@ -39,6 +39,11 @@ class SpeechStub(object):
                 request_serializer=tokenwire__protos_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
                 response_deserializer=tokenwire__protos_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
                 _registered_method=True)
+        self.Listen = channel.stream_stream(
+                '/tokenwire.v1.Speech/Listen',
+                request_serializer=tokenwire__protos_dot_v1_dot_speech__pb2.ListenRequest.SerializeToString,
+                response_deserializer=tokenwire__protos_dot_v1_dot_speech__pb2.ListenResponse.FromString,
+                _registered_method=True)
         self.ListVoices = channel.unary_unary(
                 '/tokenwire.v1.Speech/ListVoices',
                 request_serializer=tokenwire__protos_dot_v1_dot_speech__pb2.ListVoicesRequest.SerializeToString,
@@ -58,6 +63,15 @@ class SpeechServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Listen(self, request_iterator, context):
+        """Listens to one speaker. Send options, then audio in parts of any size. Closing your side of the
+        stream ends the last turn, and the call ends with OK after its transcript. If a turn cannot be
+        transcribed, the call fails.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListVoices(self, request, context):
         """The built-in voices, and those that were created over HTTP.
         """
@@ -72,6 +86,11 @@ def add_SpeechServicer_to_server(servicer, server):
                     servicer.Speak,
                     request_deserializer=tokenwire__protos_dot_v1_dot_speech__pb2.SpeakRequest.FromString,
                     response_serializer=tokenwire__protos_dot_v1_dot_speech__pb2.SpeakResponse.SerializeToString,
+            ),
+            'Listen': grpc.stream_stream_rpc_method_handler(
+                    servicer.Listen,
+                    request_deserializer=tokenwire__protos_dot_v1_dot_speech__pb2.ListenRequest.FromString,
+                    response_serializer=tokenwire__protos_dot_v1_dot_speech__pb2.ListenResponse.SerializeToString,
             ),
             'ListVoices': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVoices,
@@ -106,6 +125,33 @@ class Speech(object):
             '/tokenwire.v1.Speech/Speak',
             tokenwire__protos_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
             tokenwire__protos_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Listen(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/tokenwire.v1.Speech/Listen',
+            tokenwire__protos_dot_v1_dot_speech__pb2.ListenRequest.SerializeToString,
+            tokenwire__protos_dot_v1_dot_speech__pb2.ListenResponse.FromString,
             options,
             channel_credentials,
             insecure,

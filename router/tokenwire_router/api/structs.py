@@ -8,7 +8,7 @@ import msgspec
 
 from tokenwire_protos.validation import MAX_CACHE_SALT_CHARS
 from tokenwire_router.errors import bad_request, unsupported
-from tokenwire_router.runtime.limits import MAX_STOP_CHARS, MAX_STOP_STRINGS
+from tokenwire_router.runtime.limits import MAX_STOP_CHARS, MAX_STOP_STRINGS, MAX_TURN_WAIT_MS
 from tokenwire_router.typedefs import Json
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ T = TypeVar("T")
 UINT32_MAX = 2**32 - 1
 Count = Annotated[int, msgspec.Meta(ge=0, le=UINT32_MAX)]
 ToolName = Annotated[str, msgspec.Meta(pattern=r"^[\w.:/-]{1,128}\Z")]
+WaitMs = Annotated[int, msgspec.Meta(ge=0, le=MAX_TURN_WAIT_MS)]
 CacheSalt = Annotated[str, msgspec.Meta(max_length=MAX_CACHE_SALT_CHARS)]
 
 # A field that would change the answer, and so is refused unless it is empty or false.

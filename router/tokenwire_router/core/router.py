@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tokenwire_router.context import RequestContext
@@ -11,6 +13,7 @@ from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.api_keys import ApiKeys
 from tokenwire_router.runtime.budget import ByteBudget
+from tokenwire_router.runtime.limits import MAX_SESSIONS
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Timers
 from tokenwire_router.speech.voice_store import VoiceStore
@@ -52,6 +55,18 @@ class Router:
     @property
     def is_ready(self) -> bool:
         return self.catalog.is_ready and not self.is_draining
+
+    @contextmanager
+    def admit_session(self) -> Iterator[None]:
+        """Counts a connection that stays open without a permit, or refuses one too many."""
+        if self.num_sessions >= MAX_SESSIONS:
+            message = f"The router is at its limit of {MAX_SESSIONS} sessions. Try again shortly."
+            raise Failure(Kind.OVERLOADED, message, code="overloaded")
+        self.num_sessions += 1
+        try:
+            yield
+        finally:
+            self.num_sessions -= 1
 
     async def close(self) -> None:
         """Fails the requests that are left. A stream's generation tells it, in its own events."""

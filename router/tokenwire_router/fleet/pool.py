@@ -102,6 +102,11 @@ class Pool:
         return sum(link.num_requests + link.room for link in self.links)
 
     @property
+    def has_free_place(self) -> bool:
+        """Whether a new request would start at once, and make no admitted one wait."""
+        return self.num_admitted < self.capacity and _has_room(self.links)
+
+    @property
     def stranded(self) -> list[Generation]:
         """The generations that wait while no worker is ready."""
         return [] if self.is_ready else self._waiting

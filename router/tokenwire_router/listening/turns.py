@@ -40,7 +40,7 @@ class TurnDetector:
 
     def __init__(self, rules: TurnRules) -> None:
         self.rules = rules
-        self._is_in_turn = False
+        self.is_in_turn = False
         self._speech_ms = 0
         self._silence_ms = 0
         self._least_silence_ms = 0
@@ -50,37 +50,41 @@ class TurnDetector:
         """How much of the latest audio belongs to a turn that starts now."""
         return _ONSET_MS + self.rules.prefix_padding_ms
 
+    @property
+    def extra_silence_ms(self) -> int:
+        """How much longer a turn that has just stopped could wait, if it sounds unfinished."""
+        return max(0, self.rules.unfinished_silence_ms - self._silence_ms)
+
     def feed(self, probability: float) -> Cue | None:
         """Takes the next frame's probability of speech."""
         threshold = self.rules.threshold
-        if self._is_in_turn and self._speech_ms:
+        if self.is_in_turn and self._speech_ms:
             threshold = max(threshold - _HYSTERESIS, threshold / 2)
         return self._on_speech() if probability >= threshold else self._on_silence()
 
-    def wait_longer(self) -> bool:
-        """Takes back a stop, for a turn that sounds unfinished. False if it has had its time."""
+    def wait_longer(self) -> None:
+        """Takes back a stop, for a turn that sounds unfinished."""
         self._least_silence_ms = self.rules.unfinished_silence_ms
-        self._is_in_turn = self._silence_ms < self._least_silence_ms
-        return self._is_in_turn
+        self.is_in_turn = True
 
     def finish(self) -> Cue | None:
         """Ends the turn that is under way, if one is. More audio may follow."""
-        was_in_turn, self._is_in_turn, self._speech_ms = self._is_in_turn, False, 0
+        was_in_turn, self.is_in_turn, self._speech_ms = self.is_in_turn, False, 0
         return Cue.STOPPED if was_in_turn else None
 
     def _on_speech(self) -> Cue | None:
         was_paused = self._silence_ms >= _PAUSE_MS
         self._speech_ms += FRAME_MS
         self._silence_ms = self._least_silence_ms = 0
-        if self._is_in_turn:
+        if self.is_in_turn:
             return Cue.RESUMED if was_paused else None
-        self._is_in_turn = self._speech_ms >= _ONSET_MS
-        return Cue.STARTED if self._is_in_turn else None
+        self.is_in_turn = self._speech_ms >= _ONSET_MS
+        return Cue.STARTED if self.is_in_turn else None
 
     def _on_silence(self) -> Cue | None:
         self._speech_ms = 0
         self._silence_ms += FRAME_MS
-        if not self._is_in_turn or self._silence_ms < _PAUSE_MS:
+        if not self.is_in_turn or self._silence_ms < _PAUSE_MS:
             return None
         if self._silence_ms == _PAUSE_MS:
             return Cue.PAUSED

@@ -31,16 +31,22 @@ MAX_UNREAD_BYTES = 4 << 20
 PACED_UNREAD_BYTES = 128 << 10  # output that can wait for its client does so above this
 REQUEST_TIMEOUT_S = 60  # for a client to send its request
 UNREAD_TIMEOUT_S = 120  # for a client to read any of its reply
-IDLE_TIMEOUT_S = 600  # for a Realtime session, or a gRPC call that speaks
+IDLE_TIMEOUT_S = 600  # for a Realtime session, or a gRPC call that speaks or listens
 MAX_GRPC_MESSAGE_BYTES = 16 << 20
 MAX_WAITING_GRPC_CALLS = 4096  # for their request to be read
 GRPC_CONNECTION_AGE_S = 30  # then its client opens another for new calls, and running ones go on
 
 # Realtime.
-MAX_SESSIONS = 2048
+MAX_SESSIONS = 2048  # with the gRPC calls that listen
 MAX_EVENT_BYTES = 1 << 20
+MAX_APPEND_BYTES = 15 << 20  # of audio, whose event is larger
 MAX_HISTORY_BYTES = 2 << 20
 MAX_RESPONSES_PER_SESSION = 8  # at a time
+
+# Live audio, over Realtime or gRPC.
+MAX_TURN_S = 900
+MAX_TURN_WAIT_MS = 10_000  # for the padding before a turn, and the silence after it
+MAX_PENDING_TURNS = 8  # being transcribed. More audio waits
 
 # What all clients together may cost: see `budget.py`.
 BUDGET_BYTES = 256 << 20

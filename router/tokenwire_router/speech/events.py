@@ -20,6 +20,9 @@ class SpeechSink:
     async def write_audio(self, data: bytes) -> None:
         """Takes the next encoded audio. While it waits, decoding pauses and no segment starts."""
 
+    async def wait_for_listener(self) -> None:
+        """Returns once the audio is sure to be wanted. Until then, only one segment is made."""
+
     def begin_segment(self, text: str, start_s: float) -> None:
         """Announces a segment, before its audio."""
 

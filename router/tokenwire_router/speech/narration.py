@@ -103,6 +103,7 @@ class Narration:
                 await room.acquire()
                 started.put_nowait((segment, SegmentSynthesis(context, index, segment.words)))
                 index += 1
+                await self._sink.wait_for_listener()
             started.put_nowait(None)
 
         async with asyncio.TaskGroup() as tasks:

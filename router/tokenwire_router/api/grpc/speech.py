@@ -1,13 +1,15 @@
-"""`tokenwire.v1.Speech`: text in as it is written, and audio out as it is made."""
+"""`tokenwire.v1.Speech`: the service, and `Speak`, which says a text as it is written."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import grpc
 
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.v1 import speech_pb2 as pb
 from tokenwire_router.api.grpc.calls import serving_call
+from tokenwire_router.api.grpc.listening import ListenCall
 from tokenwire_router.api.structs import to_struct
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.router import Router
@@ -39,6 +41,10 @@ class SpeechService:
                 input_tokens=narration.input_tokens, output_tokens=narration.output_tokens
             )
             await rpc.write(pb.SpeakResponse(usage=usage))
+
+    async def Listen(self, requests: object, rpc: RpcContext) -> None:
+        async with serving_call(self._router, "Listen", rpc) as context:
+            await ListenCall(self._router, context, rpc).run(await _read_options(rpc))
 
     async def ListVoices(self, request: object, rpc: RpcContext) -> pb.ListVoicesResponse:
         async with serving_call(self._router, "ListVoices", rpc) as context:
@@ -108,7 +114,7 @@ class _SpeakCall(SpeechSink):
             self._idle.reschedule(asyncio.get_running_loop().time() + IDLE_TIMEOUT_S)
 
 
-async def _read_options(rpc: RpcContext) -> pb.SpeakOptions:
+async def _read_options(rpc: RpcContext) -> Any:
     """Reads a call's first message, which must hold the options and come in time."""
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
@@ -116,7 +122,7 @@ async def _read_options(rpc: RpcContext) -> pb.SpeakOptions:
     except TimeoutError:
         message = f"The options did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
         raise Failure(Kind.TOO_SLOW, message) from None
-    if not (isinstance(first, pb.SpeakRequest) and first.HasField("options")):
+    if first is grpc.aio.EOF or not first.HasField("options"):
         raise bad_request("The first message must hold the options.")
     return first.options
 
