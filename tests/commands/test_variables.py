@@ -14,7 +14,7 @@ COMMANDS = {"router": router, "worker": worker, **tokenwire.commands}
 SHARED = {
     ("router", "worker"): {
         *("host", "port", "log_format", "stall_timeout", "drain_timeout", "tool_format"),
-        *("link_token", "link_cert", "link_key", "link_ca"),
+        *("link_token", "link_cert", "link_key", "link_ca", "no_auth"),
     },
     ("client", "router"): {"api_key"},
     ("client",): {"url"},
