@@ -26,6 +26,15 @@ def find_context(cluster_name):
     return config["current-context"]
 
 
+def write_overlay(folder, **values):
+    """Copies `overlay/` with its variables filled in, and adds the files that it names."""
+    shutil.copytree(ROOT / "deploy/kubernetes", folder / "manifests")
+    write_files(folder / "files", LONG_STREAM_S, step_s=0.1)
+    for file in (ROOT / "tests/cluster/overlay").iterdir():
+        text = Template(file.read_text()).substitute(values, token=secrets.token_hex())
+        (folder / file.name).write_text(text)
+
+
 class Namespace:
     """Names its context in every call, so that switching kubectl's meanwhile does no harm."""
 
@@ -39,13 +48,7 @@ class Namespace:
 
     def create(self, folder, image):
         """`image` is the router's. It also holds the replay engine, so every pod runs it."""
-        shutil.copytree(ROOT / "deploy/kubernetes", folder / "manifests")
-        write_files(folder / "files", LONG_STREAM_S, step_s=0.1)
-        values = {"namespace": self.name, "key": self.key, "token": secrets.token_hex()}
-        for file in (ROOT / "tests/cluster/overlay").iterdir():
-            (folder / file.name).write_text(
-                Template(file.read_text()).substitute(values, image=image)
-            )
+        write_overlay(folder, namespace=self.name, image=image, key=self.key)
         self.kubectl("apply", "--kustomize", folder)
         self.kubectl("wait", "pod/client", "--for=condition=Ready", f"--timeout={TIMEOUT_S}s")
 

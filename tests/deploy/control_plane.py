@@ -15,12 +15,12 @@ CONTROLLERS = "deployment,replicaset,serviceaccount,horizontalpodautoscaling,dis
 class ControlPlane:
     def __init__(self, cluster):
         self._cluster = cluster
-        self._config = cluster.folder / "kubeconfig"
+        self.config = cluster.folder / "kubeconfig"
         self._start_api_server(self._start_etcd())
         cluster.start(
             [
                 "kube-controller-manager",
-                f"--kubeconfig={self._config}",
+                f"--kubeconfig={self.config}",
                 f"--controllers={CONTROLLERS}",
                 "--leader-elect=false",
                 "--secure-port=0",
@@ -35,7 +35,7 @@ class ControlPlane:
 
     @property
     def _kubectl(self):
-        return ["kubectl", f"--kubeconfig={self._config}", f"--cache-dir={self._cluster.folder}"]
+        return ["kubectl", f"--kubeconfig={self.config}", f"--cache-dir={self._cluster.folder}"]
 
     def _start_etcd(self):
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -95,4 +95,4 @@ class ControlPlane:
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "current-context": "test",
         }
-        self._config.write_text(json.dumps(config))
+        self.config.write_text(json.dumps(config))

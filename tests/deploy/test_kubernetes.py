@@ -8,10 +8,11 @@ from itertools import pairwise
 import pytest
 import yaml
 
+from tests.cluster.namespace import write_overlay
 from tests.deploy.control_plane import ControlPlane
 from tests.deploy.images import IMAGES
 from tests.support.installs import ROOT, VERSION, run
-from tests.support.processes import START_TIMEOUT_S, free_port, wait_until
+from tests.support.processes import START_TIMEOUT_S, free_port, program, wait_until
 from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
@@ -88,6 +89,20 @@ def test_the_api_server_does_object_to_an_unrestricted_pod(control_plane):
     loose = yaml.safe_dump_all(render(OVERLAYS[0])).replace("runAsNonRoot: true", "runAsUser: 0")
     with pytest.raises(AssertionError, match="would violate PodSecurity"):
         control_plane.kubectl("apply", "--dry-run=server", "-f", "-", input=loose)
+
+
+def test_the_api_server_accepts_the_overlay_of_the_cluster_test(control_plane, tmp_path):
+    write_overlay(tmp_path, namespace="tokenwire", image="tokenwire-router:test", key="secret")
+    wait_until(lambda: control_plane.get("serviceaccounts"), 120)  # a bare pod needs one
+    assert "pod/client" in control_plane.kubectl("apply", "--dry-run=server", "-k", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["", "another"])
+def test_the_cluster_test_touches_no_cluster_that_it_was_not_told(control_plane, name):
+    env = {"KUBECONFIG": str(control_plane.config), "CLUSTER": name}
+    with pytest.raises(AssertionError, match="make test-cluster CLUSTER=test"):
+        run(program("pytest"), "-m", "cluster", "tests/cluster", env=env, cwd=ROOT)
+    assert "tokenwire-test" not in control_plane.kubectl("get", "namespaces")
 
 
 def test_controllers_create_two_pods_of_each_kind_and_budget_them(control_plane):
