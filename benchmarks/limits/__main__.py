@@ -7,6 +7,7 @@ router for each load, and fails if one exceeds a bound.
 import argparse
 import multiprocessing
 import re
+import resource
 import sys
 import time
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.limits.loads import LOADS, WORST_CASES
-from tests.limits.support import WORD_ID, completion, start_worker
+from benchmarks.limits.edges import EDGE_LOADS, WORST_EDGE_LOADS
+from benchmarks.limits.loads import LOADS, WORST_CASES, fast_logprobs
+from tests.limits.floods import agent_turn
+from tests.limits.support import completion, start_short_worker, start_worker
 from tests.support.clients import COMPLETIONS, call, open_request
 from tests.support.processes import Cluster, Router, program
 
@@ -23,10 +26,12 @@ MAX_PEAK_MIB = 700
 MAX_KEPT_MIB = 100
 MAX_STALL_S = 0.2
 SETTLING_S = 4
+MAX_FILES = 4096
 
 
-def start_router(cluster, workers):
-    command = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh", program("tokenwire-router")]
+def start_router(cluster, workers, max_files):
+    limit = f'ulimit -n {max_files} && exec "$@"'
+    command = ["sh", "-c", limit, "sh", program("tokenwire-router"), "--grpc-port", 0]
     addresses = [f"--worker={worker.address}" for worker in workers]
     router = cluster.start([*command, "--port", 0, "--flush-interval", 0.001, *addresses], Router)
     assert call(router.wait_ready(), COMPLETIONS, completion()).status == 200
@@ -66,37 +71,53 @@ def neighbour(router):
         reader.join()
 
 
-def measure(router, load, is_quick):
+def measure(router, load, scale):
     """Prints a row, and says whether it is within the bounds."""
     before = memory_mib(router, "VmRSS")
     with neighbour(router) as stall_s:
-        statuses = load(router, 0.1 if is_quick else 1)
-        time.sleep(0 if is_quick else SETTLING_S)
+        statuses = load(router, scale)
+        time.sleep(SETTLING_S if scale >= 1 else 0)
     peak, after = memory_mib(router, "VmHWM"), memory_mib(router, "VmRSS")
+    assert agent_turn(router) == 200
     outcomes = ", ".join(f"{count} × {status}" for status, count in statuses.items())
     figures = f"{before:.0f} | {peak:.0f} | {after:.0f} | {stall_s.value:.2f}"
     print(f"| {load.__doc__} | {outcomes} | {figures} |", flush=True)
-    is_smooth = stall_s.value <= MAX_STALL_S or load in WORST_CASES
+    is_smooth = stall_s.value <= MAX_STALL_S or load in WORST_CASES + WORST_EDGE_LOADS
     return peak < MAX_PEAK_MIB and after < before + MAX_KEPT_MIB and is_smooth
 
 
 def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--quick", action="store_true", help="smaller loads, and no bounds")
-    by_name = {load.__name__: load for load in LOADS + WORST_CASES}
+    flags.add_argument(
+        "--tenfold", action="store_true", help="the loads on each edge, at ten times their count"
+    )
+    on_edges = EDGE_LOADS + WORST_EDGE_LOADS
+    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges}
     flags.add_argument("--load", action="append", choices=by_name, help="only this one; repeats")
     asked = flags.parse_args()
     loads = [by_name[name] for name in asked.load or by_name]
+    if asked.tenfold:
+        loads = [load for load in loads if load in on_edges]
+    scale = 0.1 if asked.quick else 10 if asked.tenfold else 1
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MAX_FILES), hard))
 
     print("| Load | Replies | MiB before | Peak | After | Longest stall, s |\n" + "|---" * 6 + "|")
     beyond = []
     with Cluster() as cluster:
-        short = cluster.replay_worker([[WORD_ID] * 8000], name="short", step_s=0.005)
+        short = start_short_worker(cluster)
         workers = [start_worker(cluster, step_s=0.005, tokens_per_step=10), short]
-        shared = asked.quick and start_router(cluster, workers)
+        shared = asked.quick and start_router(cluster, workers, 1024)
         for load in loads:
             with Cluster() as own:
-                if not measure(shared or start_router(own, workers), load, asked.quick):
+                if load is fast_logprobs:
+                    fast = start_worker(own, step_s=0.002, tokens_per_step=50)
+                    router = start_router(own, [fast, short], 1024)
+                else:
+                    max_files = MAX_FILES if load in on_edges else 1024
+                    router = shared or start_router(own, workers, max_files)
+                if not measure(router, load, scale):
                     beyond.append(load.__name__)
     if beyond and not asked.quick:
         sys.exit(f"Beyond the bounds: {', '.join(beyond)}")

@@ -7,15 +7,12 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from tokenwire_router.errors import Failure
 from tokenwire_router.tracebacks import drop_tracebacks_soon
 
 DEFAULT_TENANT = "default"
-# That of the request which this task serves, for the queues that are reached without a context.
-CURRENT_TENANT = ContextVar("tenant", default=DEFAULT_TENANT)
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
 _MAX_ATTEMPTS = 256

@@ -14,16 +14,14 @@ import grpc
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.limits.support import MB, WORD_ID, completion
+from tests.limits.support import WORD_ID
 from tests.support.clients import (
     CHAT,
-    COMPLETIONS,
     TIMEOUT_S,
     call,
     chat_body,
     grpc_address,
     open_request,
-    raw_request,
     read_events,
 )
 from tests.support.realtime import message, realtime_url, talking
@@ -67,9 +65,12 @@ def generate_at_once(router, data, count, metadata=()):
     return asyncio.run(generate_all())
 
 
-def encoded_request(model, num_tokens, field="prompt_ids", **fields):
-    fields = {"prompt_ids": [WORD_ID], "max_tokens": 1, field: [WORD_ID] * num_tokens} | fields
-    return pb.GenerateRequest(model=model, **fields).SerializeToString()
+def encoded_request(model, num_tokens, field="prompt_ids"):
+    """A request with that many more tokens in `field`, of two bytes each. Protobuf merges lists."""
+    thousands, rest = divmod(num_tokens, 1000)
+    head = pb.GenerateRequest(model=model, prompt_ids=[WORD_ID], max_tokens=1)
+    parts = [pb.GenerateRequest(**{field: [WORD_ID] * n}).SerializeToString() for n in (1000, rest)]
+    return head.SerializeToString() + parts[0] * thousands + parts[1]
 
 
 # One at a time.
@@ -162,28 +163,14 @@ def idle_sessions(router, count, headers=None):
 
 
 @contextmanager
-def deaf_sessions(router, count):
+def deaf_sessions(router, count, headers=None):
     """Each asks for 6 MB of events and reads none. The kernel's buffers take some of that."""
     event = item_event(60_000, id="a").replace("\\ud83d\\ude00", "")
     retrieve = json.dumps({"type": "conversation.item.retrieve", "item_id": "a"})
     with ExitStack() as stack:
         for _ in range(count):
-            session = open_session(router, stack, receive_buffer=4096)
+            session = open_session(router, stack, headers, receive_buffer=4096)
             with suppress(ConnectionClosed):
                 for data in [event, *[retrieve] * 100]:
                     session.send(data)
         yield Counter(sessions=count)
-
-
-@contextmanager
-def deaf_streams(router, count):
-    """Each asks for an echo of 1.5 MB four times, and reads nothing."""
-    body = completion(prompt=" word" * (3 * MB // 10), echo=True, n=4, stream=True)
-    with ExitStack() as stack:
-        for _ in range(count):
-            stream = stack.enter_context(
-                raw_request(router, COMPLETIONS, body, receive_buffer=4096)
-            )
-            with suppress(ConnectionError):
-                stream.recv(1)
-        yield Counter(streams=count)

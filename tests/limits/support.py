@@ -53,8 +53,12 @@ def read_reply(connection):
         return Reply(response.status, response.headers, response.read())
 
 
-def held_bytes(router):
-    return metric(get(router, "/metrics").body.decode(), "tokenwire_held_bytes")
+def active_requests(router):
+    return metric(get(router, "/metrics").body.decode(), "tokenwire_active_requests")
+
+
+def held_bytes(router, headers=None):
+    return metric(get(router, "/metrics", headers).body.decode(), "tokenwire_held_bytes")
 
 
 def slow_schema(name):

@@ -89,11 +89,11 @@ async def test_a_lane_is_bounded_and_forgets_a_cancelled_job():
     def never_run():
         raise AssertionError
 
-    tasks = [asyncio.create_task(lane.run(work)) for work in (may_go_on.wait, never_run)]
+    tasks = [asyncio.create_task(lane.run(work, "a")) for work in (may_go_on.wait, never_run)]
     try:
         await asyncio.sleep(0)
         with pytest.raises(Failure, match="queue of trials is at its limit of 2"):
-            await lane.run(int)
+            await lane.run(int, "a")
 
         job = weakref.ref(never_run)
         tasks[1].cancel()
@@ -103,4 +103,4 @@ async def test_a_lane_is_bounded_and_forgets_a_cancelled_job():
         assert job() is None
     finally:
         may_go_on.set()
-    assert await tasks[0] and await lane.run(int) == 0
+    assert await tasks[0] and await lane.run(int, "a") == 0

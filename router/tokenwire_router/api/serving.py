@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tokenwire_common.logs import log_fields
 from tokenwire_router.api.authentication import find_key, wrong_key
 from tokenwire_router.api.http.errors import STATUS
-from tokenwire_router.context import CURRENT_TENANT, RequestContext, choose_request_id
+from tokenwire_router.context import RequestContext, choose_request_id
 from tokenwire_router.core.router import Router
 from tokenwire_router.runtime import metrics
 from tokenwire_router.tracebacks import drop_tracebacks_soon
@@ -44,7 +44,6 @@ def serving(
         on_start(context)
     if router.tracer:
         context.attempts = []
-    CURRENT_TENANT.set(context.tenant)
     context.task = asyncio.current_task()
     router.requests.add(context)
     is_cancelled = False

@@ -1,9 +1,12 @@
 """One choice of a text reply: the loop that takes its tokens from a generation to a writer."""
 
+import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.core.follower import Follower
 from tokenwire_router.core.plan import Plan
 from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
 from tokenwire_router.errors import Failure
@@ -15,6 +18,8 @@ from tokenwire_router.text.reply.logprobs import describe_token
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Event, Section
 from tokenwire_router.text.reply.token_reader import NO_TEXTS
 
+_SCORED_TOKENS_PER_TURN = 8  # of the event loop
+
 
 def work_of(plan: Plan, index: int) -> tuple[pb.GenerateRequest, int | None]:
     """The request and the seed that a worker gets for one choice."""
@@ -24,12 +29,17 @@ def work_of(plan: Plan, index: int) -> tuple[pb.GenerateRequest, int | None]:
 
 
 class Choice(Listener):
-    """Generates one of a request's choices, and hands its sections to a writer."""
+    """Generates one of a request's choices, and hands its sections to a writer.
+
+    With a `follower`, its own task reads the tokens. That is for those with logprobs, which a
+    worker can send faster than they are formatted.
+    """
 
     __slots__ = (
         "_alarm",
         "_batcher",
         "_context",
+        "_follower",
         "_generation",
         "_hides_logprobs",
         "_index",
@@ -51,12 +61,14 @@ class Choice(Listener):
         writer: ReplyWriter,
         batcher: Batcher | None,
         timers: Timers,
+        follower: Follower | None = None,
     ) -> None:
         self._plan = plan
         self._context = permit.context
         self._index = index
         self._writer = writer
         self._batcher = batcher
+        self._follower = follower
         self._alarm = Alarm(timers, self._write_if_due)
         request, seed = work_of(plan, index)
         self._generation = permit.generate(request, self, seed=seed, session=plan.session)
@@ -70,6 +82,8 @@ class Choice(Listener):
                 await self._writer.make_room(self._echo)
             self._begin()
             with self._generation as generation:
+                if self._follower:
+                    await self._follow(self._follower)
                 reason = await generation.wait()
             self._finish(is_too_long=reason == pb.FINISH_REASON_LENGTH)
         finally:
@@ -86,6 +100,21 @@ class Choice(Listener):
         )
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
+        if self._follower:
+            self._follower.on_tokens(token_ids, now)
+        else:
+            self._read_tokens(token_ids, now)
+
+    async def _follow(self, follower: Follower) -> None:
+        """Reads the tokens a few at a time, so that other streams move in between."""
+        with follower.following(self._generation):
+            while token_ids := await follower.take(_SCORED_TOKENS_PER_TURN):
+                self._read_tokens(token_ids, time.monotonic())
+                if self._reader.sections.is_closed:
+                    return
+                await asyncio.sleep(0)
+
+    def _read_tokens(self, token_ids: Iterable[int], now: float) -> None:
         """The token loop. It goes one by one, so that their grouping into steps changes nothing."""
         texts: list[str] = []
         for token_id in token_ids:
@@ -117,6 +146,8 @@ class Choice(Listener):
     def start_over(self) -> bool:
         if not self._writer.discard():
             return False
+        if self._follower:
+            self._follower.forget_tokens()
         self._begin()
         return True
 

@@ -1,7 +1,7 @@
 """Lets a task take a generation's tokens at its own pace, rather than in the step loop."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tokenwire_router.context import RequestContext
@@ -12,11 +12,12 @@ _BYTES_PER_LOGPROB = 1024  # a message of its own, with 20 alternatives
 
 
 class Follower(Listener):
-    """Wakes a task for new tokens. The logprobs that it has yet to take count as a backlog."""
+    """Hands a task the new tokens. The logprobs that it has yet to take count as a backlog."""
 
     def __init__(self, budget: ByteBudget, context: RequestContext) -> None:
         self._backlog = Backlog(budget, context.tenant, context.interrupt)
         self._has_news = asyncio.Event()
+        self._num_taken = 0
 
     @contextmanager
     def following(self, generation: Generation) -> Iterator[None]:
@@ -32,15 +33,21 @@ class Follower(Listener):
         self._has_news.set()
         self._count_backlog()
 
-    async def wait_for_more(self, num_taken: int) -> bool:
-        """Waits until there are more than `num_taken` tokens. Returns False if none will come."""
+    async def take(self, max_tokens: int) -> Sequence[int]:
+        """Waits for the next tokens, and gives none after the last. The task pops logprobs."""
         self._count_backlog()
-        while len(self._generation.token_ids) <= num_taken:
-            if self._ending.done():
-                return False
+        token_ids = self._generation.token_ids
+        while len(token_ids) == self._num_taken and not self._ending.done():
             self._has_news.clear()
             await self._has_news.wait()
-        return True
+        taken = token_ids[self._num_taken : self._num_taken + max_tokens]
+        self._num_taken += len(taken)
+        return taken
+
+    def forget_tokens(self) -> None:
+        """Drops the tokens so far, taken or not, for a generation that starts over."""
+        del self._generation.token_ids[:]
+        self._num_taken = 0
 
     def _count_backlog(self) -> None:
         self._backlog.resize(_BYTES_PER_LOGPROB * len(self._generation.logprobs))

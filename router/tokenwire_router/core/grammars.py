@@ -55,6 +55,7 @@ class GrammarRequest:
         )
         tools = [(tool.name, tool.parameters, tool.is_strict) for tool in spec.tools]
         schemas = msgspec.json.encode([tools, self._schema, self._is_strict])
+        self._tenant = request.tenant
         self._num_bytes = max(len(schemas), _LEAST_WORK_BYTES)
         self._key = (
             *(version.vocabulary_key, spec.dialect, spec.turn_marks, spec.reasoning),
@@ -66,7 +67,7 @@ class GrammarRequest:
         """Gives the grammar, or raises what is wrong with a schema."""
         if grammar := _cache.get(self._key):
             return grammar
-        await offload(self._num_bytes, self._check_strict_tools)
+        await offload(self._num_bytes, self._check_strict_tools, self._tenant)
         grammar = Grammar()
         try:
             if self._spec.is_constrained or self._may_be_free:
@@ -92,7 +93,7 @@ class GrammarRequest:
         failed = frozenset[str]()
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             coverage = Coverage(failed)
-            lark = await offload(self._num_bytes, partial(self._write, coverage))
+            lark = await offload(self._num_bytes, partial(self._write, coverage), self._tenant)
             try:
                 await check_grammar(pb.Grammar(lark=lark), field)
                 break

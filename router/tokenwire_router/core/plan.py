@@ -69,13 +69,13 @@ class Plan:
 
 async def make_plan(version: Version, request: TextRequest) -> Plan:
     """Plans a request, and raises every refusal that the request itself deserves."""
-    prompt = request.prompt
+    prompt, num_bytes, tenant = request.prompt, request.num_bytes, request.tenant
     if isinstance(prompt, RawPrompts):
-        return await offload(request.num_bytes, lambda: _plan_raw(version, request, prompt))
+        return await offload(num_bytes, lambda: _plan_raw(version, request, prompt), tenant)
     cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
     with renaming_params(prompt="messages", grammar=cause_of_grammar):
         try:
-            plan = await offload(request.num_bytes, lambda: _plan_chat(version, request, prompt))
+            plan = await offload(num_bytes, lambda: _plan_chat(version, request, prompt), tenant)
         except RequestError:
             # The prompt holds the schema, so a schema that is refused may also make it too long.
             if prompt.schema is not None:
@@ -131,7 +131,9 @@ def _plan_chat(version: Version, request: TextRequest, conversation: Conversatio
 
 async def _check_format(version: Version, request: TextRequest, conversation: Conversation) -> None:
     tokenizer = version.tokenizer
-    text = await offload(request.num_bytes, lambda: tokenizer.render_chat(conversation))
+    text = await offload(
+        request.num_bytes, lambda: tokenizer.render_chat(conversation), request.tenant
+    )
     spec = tokenizer.reply_spec(conversation, text)
     await GrammarRequest(version, request, conversation, spec).find()
 

@@ -8,6 +8,7 @@ from typing import Self
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.choice import Choice, work_of
+from tokenwire_router.core.follower import Follower
 from tokenwire_router.core.plan import Plan, make_plan
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.router import Router
@@ -89,7 +90,10 @@ class TextReply:
             batcher = Batcher(settings.batch_size, settings.flush_interval)
         while True:
             plan = self._plan
-            choice = Choice(plan, self._permit, index, writer, batcher, timers)
+            # Closing the reasoning at its budget needs each token as it comes.
+            follows = plan.request.top_logprobs is not None and not plan.closer_ids
+            follower = Follower(self._router.budget, self._context) if follows else None
+            choice = Choice(plan, self._permit, index, writer, batcher, timers, follower)
             try:
                 return await choice.run()
             except Superseded:

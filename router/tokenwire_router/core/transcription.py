@@ -45,7 +45,7 @@ async def admit_recording(
         transcription = Transcription(permit, version.transcriber, options)
         router.budget.add(context, min(_DECODER_BYTES, _DECODER_BYTES_PER_BYTE * len(file)))
         decoder = RecordingDecoder(file)
-        async for _ in on_thread(decoder.check()):
+        async for _ in on_thread(decoder.check(), context.tenant):
             pass
         router.budget.add(context, transcription.memory_for(decoder.duration_s))
         transcribe = partial(transcription.of_blocks, decoder.samples(SAMPLE_RATE))

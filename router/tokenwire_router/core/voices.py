@@ -45,6 +45,6 @@ async def list_voices(router: Router, tenant: str) -> list[ListedVoice]:
         speaking = {known_as for known_as, model in served if can_speak(model)}
         return ListedVoice(name, voice.created_at if voice else None, error, sorted(speaking))
 
-    stored = set(await _listings.run(store.names))
+    stored = set(await _listings.run(store.names, tenant))
     names = stored.union(BUILT_IN_VOICES, *(model.voice_names for _, model in served))
-    return await _listings.run(lambda: [describe(name) for name in sorted(names)])
+    return await _listings.run(lambda: [describe(name) for name in sorted(names)], tenant)

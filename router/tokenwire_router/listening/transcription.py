@@ -70,7 +70,8 @@ class Transcription:
         self, blocks: Iterable[Samples], on_segment: OnSegment | None = None
     ) -> Transcript:
         """Transcribes 16 kHz audio, which it reads on a thread, no faster than the workers go."""
-        return await self._run(on_thread(self._cut(blocks)), on_segment)
+        parts = on_thread(self._cut(blocks), self._permit.context.tenant)
+        return await self._run(parts, on_segment)
 
     def _cut(self, blocks: Iterable[Samples]) -> Iterator[list[Part]]:
         detector = VoiceDetector()
@@ -140,7 +141,7 @@ class _Joiner:
             transcript.output_tokens += job.output_tokens
 
 
-async def on_thread(steps: Iterator[T]) -> AsyncIterator[T]:
+async def on_thread(steps: Iterator[T], tenant: str) -> AsyncIterator[T]:
     """Takes each step on a thread, so that long recordings take turns, and can be cancelled."""
-    while (step := await _readers.run(partial(next, steps, None))) is not None:
+    while (step := await _readers.run(partial(next, steps, None), tenant)) is not None:
         yield step

@@ -18,7 +18,7 @@ class FairQueue(Generic[T]):
     def __init__(self) -> None:
         self._by_tenant: OrderedDict[str, OrderedDict[T, None]] = OrderedDict()
         self._tenants: dict[T, str] = {}
-        self._served_last: str | None = None
+        self._served_last = ""
 
     def __len__(self) -> int:
         return len(self._tenants)
@@ -43,7 +43,7 @@ class FairQueue(Generic[T]):
         self.push(tenant, item)
         self._by_tenant[tenant].move_to_end(item, last=False)
         self._by_tenant.move_to_end(tenant, last=False)
-        self._served_last = None
+        self._served_last = ""
 
     def pop(self) -> T:
         """Takes the oldest item of the tenant whose turn it is. The queue must not be empty."""

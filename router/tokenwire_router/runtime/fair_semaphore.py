@@ -1,16 +1,17 @@
 """A semaphore whose places go to tenants in turn, and whose queue is bounded."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from tokenwire_router.context import CURRENT_TENANT
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.fair_queue import FairQueue
 
 
 class FairSemaphore:
-    """Lets `size` tasks into its `async with` block at a time.
+    """Gives `size` tasks a place at a time.
 
-    `limit` bounds those inside and waiting together. At that, the tenant with the most waiting
+    `limit` bounds those and the waiting ones together. At that, the tenant with the most waiting
     is refused, whether it comes now or came before.
     """
 
@@ -21,11 +22,19 @@ class FairSemaphore:
         self._num_free = size
         self._waiting: FairQueue[asyncio.Future[bool]] = FairQueue()  # whether each gets a place
 
-    async def __aenter__(self) -> None:
+    @asynccontextmanager
+    async def place_for(self, tenant: str) -> AsyncIterator[None]:
+        """Waits for the tenant's turn, or raises, and holds a place for the block."""
+        await self._take(tenant)
+        try:
+            yield
+        finally:
+            self._pass_on()
+
+    async def _take(self, tenant: str) -> None:
         if self._num_free:
             self._num_free -= 1
             return
-        tenant = CURRENT_TENANT.get()
         if len(self._waiting) >= self._max_waiting:
             self._make_room(tenant)
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -39,9 +48,6 @@ class FairSemaphore:
             raise
         if not has_place:
             raise self._refusal()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._pass_on()
 
     def _pass_on(self) -> None:
         while self._waiting:

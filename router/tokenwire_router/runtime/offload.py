@@ -72,9 +72,9 @@ class BoundedExecutor:
         self._threads = ThreadPoolExecutor(num_threads, name)
         self._places = FairSemaphore(name, num_threads, max_waiting)
 
-    async def run(self, work: Callable[[], T], max_cpu_s: float = math.inf) -> T:
+    async def run(self, work: Callable[[], T], tenant: str, max_cpu_s: float = math.inf) -> T:
         """Runs `work` on a thread, or refuses it as overload if the queue is full."""
-        async with self._places:
+        async with self._places.place_for(tenant):
             job = _Job(work, max_cpu_s)
             try:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, job.run)
@@ -88,7 +88,7 @@ _huge = BoundedExecutor("huge requests", num_threads=1, max_waiting=256)
 _slow = BoundedExecutor("slow templates", num_threads=1, max_waiting=64)
 
 
-async def offload(num_bytes: int, work: Callable[[], T]) -> T:
+async def offload(num_bytes: int, work: Callable[[], T], tenant: str = "default") -> T:
     """Runs `work` on a thread, or at once if its input of `num_bytes` is small.
 
     Work that renders a template may be stopped and run again, so it must change nothing.
@@ -101,7 +101,7 @@ async def offload(num_bytes: int, work: Callable[[], T]) -> T:
     usual = _large if num_bytes <= _HUGE_BYTES else _huge
     for executor, max_cpu_s in (usual, QUICK_TEMPLATE_CPU_S), (_slow, MAX_TEMPLATE_CPU_S):
         try:
-            return await executor.run(work, max_cpu_s)
+            return await executor.run(work, tenant, max_cpu_s)
         except _Stopped:
             continue
     message = (

@@ -224,5 +224,7 @@ async def count_tokens(request: web.Request) -> web.Response:
     _, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
     version = request.app[ROUTER].catalog.find(asked.model, Task.GENERATE)
     tenant = request[CONTEXT].tenant
-    token_ids = await offload(asked.num_bytes, lambda: tokenize_request(version, asked, tenant))
+    token_ids = await offload(
+        asked.num_bytes, lambda: tokenize_request(version, asked, tenant), tenant
+    )
     return json_response({"input_tokens": len(token_ids)})

@@ -56,11 +56,11 @@ async def receive_request(
     if not isinstance(data, bytes):
         raise bad_request("The call ended without a request.")
     budget.hold(context, len(data) if len(data) > SMALL_REQUEST_BYTES else 0)
-    return await offload(len(data), lambda: shape.FromString(data))
+    return await offload(len(data), lambda: shape.FromString(data), context.tenant)
 
 
 async def _read(budget: ByteBudget, context: RequestContext, rpc: RpcContext) -> object:
-    async with _reading:
+    async with _reading.place_for(context.tenant):
         message = asyncio.ensure_future(rpc.read())
         try:
             await asyncio.wait([message], timeout=_TURN_S)

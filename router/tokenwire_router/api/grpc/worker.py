@@ -75,15 +75,14 @@ def _check(request: pb.GenerateRequest, model: pb.Model) -> None:
 
 async def _relay(generation: Generation, follower: Follower, rpc: RpcContext) -> None:
     """Sends a generation's tokens. It keeps their IDs anyway, so only logprobs are a backlog."""
-    num_sent = 0
-    while await follower.wait_for_more(num_sent):
-        token_ids = generation.token_ids[num_sent : num_sent + _MAX_TOKENS_PER_MESSAGE]
+    is_first = True
+    while token_ids := await follower.take(_MAX_TOKENS_PER_MESSAGE):
         response = pb.GenerateResponse(
             token_ids=token_ids,
             logprobs=generation.logprobs[: len(token_ids)],
-            prefill=None if num_sent else generation.prefill,
+            prefill=generation.prefill if is_first else None,
         )
         del generation.logprobs[: len(token_ids)]
-        num_sent += len(token_ids)
+        is_first = False
         await rpc.write(response)
     await rpc.write(pb.GenerateResponse(finish_reason=await generation.wait()))

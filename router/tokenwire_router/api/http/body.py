@@ -44,7 +44,7 @@ async def read_request(
         fields = to_struct(value, shape)
         return fields, convert(fields, len(body)), bytes_in_memory
 
-    fields, converted, bytes_in_memory = await offload(len(body), parse)
+    fields, converted, bytes_in_memory = await offload(len(body), parse, request[CONTEXT].tenant)
     if bytes_in_memory > SMALL_REQUEST_BYTES:
         request.app[ROUTER].budget.hold(request[CONTEXT], bytes_in_memory)
     return fields, converted
@@ -62,7 +62,8 @@ async def read_body(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> by
         return body
     # However short it is, it may grow to the limit, which takes too long for the loop.
     size = max(len(body), SMALL_REQUEST_BYTES)
-    inflated = await offload(size, lambda: decompress(body, encoding, max_bytes + 1))
+    tenant = request[CONTEXT].tenant
+    inflated = await offload(size, lambda: decompress(body, encoding, max_bytes + 1), tenant)
     _check_size(len(inflated), max_bytes)
     request.app[ROUTER].budget.hold(request[CONTEXT], len(inflated))
     return inflated

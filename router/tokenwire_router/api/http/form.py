@@ -8,6 +8,7 @@ from aiohttp import hdrs, web
 
 from tokenwire_common.text_files import decode_text
 from tokenwire_router.api.http.body import read_body
+from tokenwire_router.api.http.keys import CONTEXT
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import (
     MAX_BODY_BYTES,
@@ -45,7 +46,8 @@ Form = dict[str, list[FormPart]]
 async def read_form(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> Form:
     """Reads the form within the byte budget. The parts that share a name keep their order."""
     body = await read_body(request, max_bytes)
-    return await offload(len(body), lambda: parse_form(request.headers[hdrs.CONTENT_TYPE], body))
+    content_type = request.headers[hdrs.CONTENT_TYPE]
+    return await offload(len(body), lambda: parse_form(content_type, body), request[CONTEXT].tenant)
 
 
 def parse_form(content_type: str, body: bytes) -> Form:

@@ -164,7 +164,9 @@ async def send_whole(
         usage = await run(choices)
         if context.num_bytes_held > ORDINARY_REQUEST_BYTES:
             # Joining 128 long echoes is too much for the loop, but no reason to queue as huge.
-            whole = await offload(SMALL_REQUEST_BYTES, lambda: to_json(choices, usage))
+            whole = await offload(
+                SMALL_REQUEST_BYTES, lambda: to_json(choices, usage), context.tenant
+            )
         else:
             whole = to_json(choices, usage)
         return whole | {"model": choices[0].other_model} if choices[0].other_model else whole

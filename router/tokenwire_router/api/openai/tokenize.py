@@ -60,7 +60,7 @@ async def tokenize(request: web.Request) -> web.StreamResponse:
         }
         return encode_json(reply)
 
-    return await send_encoded(request, await offload(num_bytes, work))
+    return await send_encoded(request, await offload(num_bytes, work, request[CONTEXT].tenant))
 
 
 async def detokenize(request: web.Request) -> web.StreamResponse:
@@ -71,4 +71,4 @@ async def detokenize(request: web.Request) -> web.StreamResponse:
         check_token_ids("tokens", fields.tokens, version.model)
         return encode_json({"prompt": version.tokenizer.decode(fields.tokens)})
 
-    return await send_encoded(request, await offload(num_bytes, work))
+    return await send_encoded(request, await offload(num_bytes, work, request[CONTEXT].tenant))

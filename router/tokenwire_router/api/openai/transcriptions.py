@@ -47,7 +47,9 @@ async def _transcribe(request: web.Request, *, translates: bool) -> web.StreamRe
         async def generate() -> Json:
             transcript = await recording.transcribe(None)
             size = _JSON_BYTES_PER_SEGMENT * len(transcript.segments)
-            return await offload(size, lambda: _to_json(transcript, recording, fields, translates))
+            return await offload(
+                size, lambda: _to_json(transcript, recording, fields, translates), context.tenant
+            )
 
         return await send_when_done(request, generate)
 
@@ -151,7 +153,9 @@ async def _send_events(
         try:
             transcript = await recording.transcribe(send_delta)
             size = _JSON_BYTES_PER_SEGMENT * len(transcript.segments)
-            ending = await offload(size, lambda: done_event(transcript)) + sse.DONE
+            ending = await offload(
+                size, lambda: done_event(transcript) + sse.DONE, request[CONTEXT].tenant
+            )
         except Exception as error:
             ending = sse.event({"type": "error", **error_json(request[CONTEXT].fail(error))})
         await stream.end(ending)

@@ -125,7 +125,9 @@ async def _make_voice(
             maker = _voice_maker(version, "Designing a voice", "gender")
             attributes = VoiceAttributes(fields.gender, fields.pitch, fields.speed)
             return await maker.design(permit, attributes, fields.seed)
-        return await _voice_maker(version, "Cloning", "audio_sample").clone(sample or b"")
+        return await _voice_maker(version, "Cloning", "audio_sample").clone(
+            sample or b"", permit.context.tenant
+        )
 
 
 def _voice_maker(version: Version, purpose: str, param: str) -> "VoiceMaker":

@@ -132,7 +132,9 @@ class Response:
             fewer = without_older_half(items) if may_truncate else None
             num_bytes = self.request.num_bytes + sum(item.num_bytes for item in items)
             builder = to_builder(options.instructions, items)
-            asked = await offload(num_bytes, partial(self._ask, model_name, builder, num_bytes))
+            asked = await offload(
+                num_bytes, partial(self._ask, model_name, builder, num_bytes), context.tenant
+            )
             try:
                 reply = await plan_reply(self._router, context, asked)
             except Failure as failure:

@@ -87,11 +87,11 @@ class SparkVoiceMaker:
         style = VoiceStyle(**asdict(attributes), pitch_value=pitch, speed_value=speed)
         return self.from_codes(global_codes, style)
 
-    async def clone(self, sample: bytes) -> Voice:
+    async def clone(self, sample: bytes, tenant: str) -> Voice:
         try:
             # However small the file, it may unpack to a minute of audio.
             samples = await offload(
-                MAX_BODY_BYTES, lambda: read_recording(sample, SAMPLE_RATE, SPEAKER_CLIP_S)
+                MAX_BODY_BYTES, lambda: read_recording(sample, SAMPLE_RATE, SPEAKER_CLIP_S), tenant
             )
         except RecordingError as error:
             raise bad_request(str(error), "audio_sample") from None
