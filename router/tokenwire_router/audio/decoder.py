@@ -20,6 +20,8 @@ _MAX_VALUES = _MAX_SECONDS * 48_000 * 2
 _MAX_FORMAT_CHANGES = 1000
 _BLOCK_SECONDS = 4
 _BLOCK_VALUES = 1 << 19
+# A quiet recording is turned up, since both the voice detector and the model miss words in it.
+_SILENT_PEAK, _QUIET_PEAK, _USUAL_PEAK = 0.001, 0.05, 0.3
 _SILENT_CHANNEL = 1e-3  # of the loudest one's energy
 _OPPOSITE_PHASE = -0.2  # a correlation
 
@@ -33,15 +35,17 @@ class RecordingDecoder:
     def __init__(self, data: bytes) -> None:
         self.duration_s = 0.0
         self._data = data
+        self._peak = 0.0
         self._products: dict[int, NDArray[np.float64]] = {}  # of the channels, by their number
 
     def check(self) -> Iterator[float]:
         """Reads the whole file, and yields the seconds so far. Raises what is wrong with it."""
         num_values = 0
         for rate, block in self._blocks():
-            if not np.isfinite(block).all():
+            if not np.isfinite(peak := np.abs(block).max(initial=0)):
                 raise damaged(self.duration_s, "it holds values that are not finite numbers")
             self.duration_s += len(block) / rate
+            self._peak = max(self._peak, float(peak))
             num_values += block.size
             if self.duration_s > _MAX_SECONDS or num_values > _MAX_VALUES:
                 detail = "" if self.duration_s > _MAX_SECONDS else " of stereo at 48 kHz"
@@ -62,10 +66,11 @@ class RecordingDecoder:
         """Yields the recording as 16-bit mono. `check` must have run to its end."""
         weights = {n: _mixing_weights(products) for n, products in self._products.items()}
         weights[1] = np.ones(1, np.float32)
+        gain = 1 if self._peak >= _QUIET_PEAK else _USUAL_PEAK / max(self._peak, _SILENT_PEAK)
         for rate, blocks in groupby(self._blocks(), lambda pair: pair[0]):
             resampler = soxr.ResampleStream(rate, sample_rate, 1)
             for _, block in blocks:
-                mono = _within_full_scale(block) @ weights[block.shape[1]]
+                mono = _within_full_scale(block) @ (gain * weights[block.shape[1]])
                 yield _to_int16(mono if rate == sample_rate else resampler.resample_chunk(mono))
             yield _to_int16(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
 

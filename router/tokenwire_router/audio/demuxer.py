@@ -3,6 +3,7 @@
 A player skips what it cannot read. A transcript made that way would lack words, and not say so.
 """
 
+import re
 from collections.abc import Iterator
 
 import av
@@ -19,6 +20,7 @@ from tokenwire_router.errors import Failure, Kind
 _MAX_LOST_S = 0.25  # joined and cut files have a frame or two that cannot be decoded
 _MAX_FRAMING_BYTES = 512  # between two packets
 _TAGS = (b"ID3", b"TAG")  # which joined MP3 files have between their frames
+_LATER_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
 _FRAME_COUNTS = (b"Xing", b"Info", b"VBRI")  # the headers that give an MP3 file's length
 _UNKNOWN_WAV_SIZE = 0x7F00_0000  # from here up, what programs write that stream a WAV
 _MAX_TRAILING_BYTES = 4096
@@ -58,7 +60,7 @@ def read_frames(data: bytes) -> Iterator[av.AudioFrame | float]:
             promised_s = reader.seconds * riff_size / len(data)
         if promised_s > reader.seconds + 2 * _MAX_LOST_S:
             raise bad_recording(
-                f"The recording is damaged or cut short: its header promises {promised_s:.1f} s, "
+                f"The recording is damaged or cut short: it should have {promised_s:.1f} s, "
                 f"and only {reader.seconds:.1f} s can be read."
             )
 
@@ -107,10 +109,7 @@ class _TrackReader:
             if not any(tag in bytes(packet)[:_MAX_FRAMING_BYTES] for tag in _TAGS):
                 self._num_bad_bytes += packet.size
             return []
-        # FFmpeg adds a hole in bare AAC to the packet before it, and decodes that as if whole.
-        size = len(bytes(packet).rstrip(b"\0")) if self._format == "aac" else packet.size
-        self._num_good_bytes += size
-        self._num_bad_bytes += packet.size - size
+        self._num_good_bytes += packet.size
         return frames
 
     def _check_loss(self) -> None:
@@ -118,10 +117,12 @@ class _TrackReader:
             raise damaged(self.seconds, "some of its audio cannot be decoded")
 
     def promised_seconds(self, data: bytes) -> float:
-        """The length that the file states, or 0 where FFmpeg would only estimate one."""
+        """The length that the file should have, or 0 where FFmpeg would only estimate one."""
         if self._format == "matroska":  # whose duration is that of its longest track
             missing_s = (self._container.duration or 0) / av.time_base - self._any_track_end
             return self.seconds + missing_s
+        if self._format == "aac" and not _LATER_TAG.search(data):  # FFmpeg passes over its holes
+            return self.seconds * len(data) / max(self._num_good_bytes, 1)
         counts_frames = self._format == "mp3" and any(tag in data[:64] for tag in _FRAME_COUNTS)
         if counts_frames or self._format in ("aiff", "flac", "mov", "wv"):
             return float((self._track.duration or 0) * (self._track.time_base or 0))

@@ -11,7 +11,7 @@ Span = tuple[int, int]  # of frames, without the last
 
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 _END_OF_SPEECH = 0.7  # of the threshold at which it begins
-_MIN_SPEECH_FRAMES = 3
+_MIN_SPEECH_FRAMES = 6  # a model makes words of any click that it is given
 _MIN_PAUSE_FRAMES = 5
 _LONG_PAUSE_FRAMES = 125  # 4 s, in which a model would invent words or give up
 _PADDING_FRAMES = 16
@@ -53,8 +53,8 @@ class Part:
         frame = max(_frame(time_s), 1)
         previous_end = 0
         for index, (start, end) in enumerate(self.speech):
-            if start >= frame or end - frame > _TIMESTAMP_ERROR_FRAMES:
-                if start >= frame or (index and frame - start <= _TIMESTAMP_ERROR_FRAMES):
+            if end - frame > _TIMESTAMP_ERROR_FRAMES:
+                if frame - start <= (_TIMESTAMP_ERROR_FRAMES if index else 0):
                     frame = max(previous_end, start - _PADDING_FRAMES, 1)  # in the pause before
                 return Part(
                     self.first_frame + frame,
@@ -64,6 +64,16 @@ class Part:
                 )
             previous_end = end
         return None
+
+    def first_half(self) -> "Part | None":
+        """All up to the pause that is nearest the middle, or None if it has no pause."""
+        if len(self.speech) < 2:
+            return None
+        middle = len(self.probabilities) // 2
+        last = min(range(len(self.speech) - 1), key=lambda n: abs(self.speech[n][1] - middle))
+        end = min(self.speech[last][1] + _PADDING_FRAMES, self.speech[last + 1][0] - 1)
+        samples, probabilities = self.samples[: end * FRAME_SAMPLES], self.probabilities[:end]
+        return Part(self.first_frame, samples, probabilities, self.speech[: last + 1])
 
     @property
     def first_pause_s(self) -> float:

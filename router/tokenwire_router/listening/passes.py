@@ -19,7 +19,8 @@ _MAX_WORDLESS_S = 5  # how much to pass over at once, where the model hears no w
 class PartTranscription(Listener):
     """Runs the model on a part, and again from its last closed timestamp while speech remains.
 
-    A pass that gets nowhere is tried again, warmer. `on_segment` is called as `segments` grows.
+    A pass that gets nowhere is tried again with less audio, and once no pause is left to cut at,
+    warmer, which costs accuracy. `on_segment` is called as `segments` grows.
     """
 
     def __init__(
@@ -70,11 +71,13 @@ class PartTranscription(Listener):
                 return await self._advance(window)  # a prompt that names it may do better
             if not (reader.has_text or attempt):
                 return min(window.first_pause_s, _MAX_WORDLESS_S)  # a warm pass would invent some
+            if half := window.first_half():
+                return await self._advance(half)
             doubtful = doubtful or reader.doubtful
         if not doubtful:
             message = (
-                f"The model could not transcribe the speech at {window.start_s:.0f} s: it looped or "
-                f"lost its place in all {len(_WARMER_BY)} tries."
+                f"The model could not transcribe the speech at {window.start_s:.0f} s: it looped "
+                "or lost its place in every try."
             )
             raise Failure(Kind.INTERNAL, message, code="transcription_failed")
         segment, reached_s = doubtful  # no pass says otherwise, so the speaker does repeat

@@ -127,7 +127,10 @@ class _Joiner:
         while self.jobs:
             job = self.jobs[0]
             for segment in job.segments:
-                if not transcript.segments:
+                if transcript.segments:  # a pass may begin a little before the last one's end
+                    segment.start_s = max(segment.start_s, transcript.segments[-1].end_s)
+                    segment.end_s = max(segment.end_s, segment.start_s)
+                else:
                     segment.text = segment.text.lstrip()
                 transcript.segments.append(segment)
                 if self._on_segment:
