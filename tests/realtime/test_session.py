@@ -10,14 +10,15 @@ PCMU = {"type": "audio/pcmu"}
 
 
 def test_updates_merge_field_by_field(talk):
-    listening = {"turn_detection": {"type": "semantic_vad"}, "transcription": {"model": "any"}}
+    detection = talk.session["audio"]["input"]["turn_detection"] | {"threshold": 0.7}
+    listening = {"turn_detection": {"threshold": 0.7}, "transcription": {"model": "any"}}
     talk.update(instructions="Be brief.", tracing=None, of_the_future=1)
     talk.update(audio={"input": listening, "output": {"format": PCMU}}, tools=FLAT_TOOLS)
     session = talk.update(
         instructions=None, audio={"input": {"transcription": None}, "output": {"voice": "ash"}}
     )
     audio = {
-        "input": talk.session["audio"]["input"] | listening | {"transcription": None},
+        "input": talk.session["audio"]["input"] | {"turn_detection": detection},
         "output": {"format": PCMU, "voice": "ash", "speed": 1},
     }
     changes = {"instructions": "Be brief.", "tools": FLAT_TOOLS, "audio": audio}
@@ -36,12 +37,13 @@ def test_items_keep_their_ids_and_go_where_they_are_put(talk):
     assert talk.add(message("e"))["previous_item_id"] == "c"
 
 
-def test_audio_is_refused_once(talk):
+def test_audio_is_refused_once_if_no_model_listens(talk):
     for _ in range(3):
         talk.send("input_audio_buffer.append", audio="AAAA")
-    talk.send("input_audio_buffer.commit")
     talk.send("input_audio_buffer.clear")
-    assert "Audio input is not supported" in talk.expect("error")["error"]["message"]
+    error = talk.expect("error")["error"]
+    assert error["code"] == "unsupported_audio_input"
+    assert "no transcription model" in error["message"]
     talk.expect("input_audio_buffer.cleared")
 
 
@@ -81,7 +83,10 @@ BAD_EVENTS = [
     (create({"type": "message", "role": "user"}), "needs content"),
     (create(message("") | {"content": [{"type": "input_text"}]}), "needs text"),
     (create(message("") | {"content": [{"type": "input_smell"}]}), "'input_smell'"),
-    (create(message("") | {"content": [{"type": "input_audio", "audio": ""}]}), "Audio input"),
+    (
+        create(message("") | {"content": [{"type": "input_audio", "audio": ""}]}),
+        "no transcription model",
+    ),
     (create({"type": "function_call_output", "call_id": "c", "output": ""}), "call_id 'c'"),
     ({"type": "conversation.item.retrieve", "item_id": "nothing"}, "no item 'nothing'"),
     ({"type": "conversation.item.delete", "item_id": "nothing"}, "no item 'nothing'"),

@@ -1,6 +1,7 @@
 """A voice that the detector takes for speech, and a replayed Whisper that hears words in it."""
 
 import base64
+import json
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,8 @@ from tokenizers import Tokenizer
 from tests.support.clients import TIMEOUT_S
 from tests.support.whisper import END, ENGLISH, NO_TIMESTAMPS, START, TRANSCRIBE, whisper_folder
 from tokenwire_protos.v1 import speech_pb2 as pb
+
+TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 # The replayed model tells these apart by how loud they are.
 QUESTION = "When does the museum open?"
@@ -47,6 +50,20 @@ def spoken_turn(words=QUESTION, rate=24_000):
 
 def append_event(audio):
     return {"type": "input_audio_buffer.append", "audio": base64.b64encode(audio).decode()}
+
+
+def append(talk, audio, size=4800):
+    """Sends audio to a Realtime session in pieces, as fast as it is taken."""
+    for start in range(0, len(audio), size):
+        talk.socket.send(json.dumps(append_event(audio[start : start + size])))
+
+
+def listen_with(talk, **settings):
+    return talk.update(audio={"input": settings})["audio"]["input"]
+
+
+def kinds_of(events):
+    return [event["type"] for event in events]
 
 
 def listening_script():

@@ -99,6 +99,9 @@ _REALTIME = {
     "[function_call]": {"call_id": "f"},
     "[conversation.item.create]": {"item": {"role": "user", "content": []}},
     "[conversation.item.truncate]": {"content_index": 0},
+    "[input_audio_buffer.append]": {"audio": "AAAA"},
+    "append].audio=": ["AAAA", "BBBB"],
+    "idle_timeout_ms=": [5000, 6000],
     "[session.update]": {"session": {}},
 }
 

@@ -121,9 +121,8 @@ HARMLESS = {
         _ACCOUNTS: "tracing tracing.*",
         _BOOKKEEPING: "].object ].status",
         "It is repeated in an error, which needs no struct": "event_id",
-        "It only matters for microphone audio, which is refused": """
-            audio.input.* ].include event[input_audio_buffer.append].audio
-        """,
+        "Both models were trained on noisy audio, and take it as it comes": "noise_reduction[*",
+        "A transcript is sent whole, as soon as there is one": "transcription.delay",
         "The part's transcript is read, and audio without one is refused": "_audio].audio",
         "It belongs to another type of part": "_text].audio ].detail ].image_url",
         "It has only one value": "format[audio/pcm].rate",
@@ -176,9 +175,7 @@ HARMLESS_INSIDE = {
         user_location
     """,
     "realtime": """
-        create_response delay eagerness format group_id idle_timeout_ms interrupt_response keywords
-        language languages metadata model noise_reduction post_instructions prefix_padding_ms prompt
-        rate retention_ratio silence_duration_ms strength threshold truncation turn_detection
+        group_id metadata noise_reduction post_instructions retention_ratio strength truncation
         workflow_name
     """,
     "messages": """

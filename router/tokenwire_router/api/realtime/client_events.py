@@ -66,11 +66,21 @@ class CancelResponse(msgspec.Struct, tag="response.cancel"):
 
 
 class AppendAudio(msgspec.Struct, tag="input_audio_buffer.append"):
-    """Sends microphone audio, which is refused."""
+    """Sends microphone audio."""
+
+    audio: bytes
+
+
+class PlainAppend(msgspec.Struct):
+    """An append that is read straight from its JSON, since a microphone sends so many."""
+
+    type: Literal["input_audio_buffer.append"]
+    audio: bytes
+    event_id: str | None = None
 
 
 class CommitAudio(msgspec.Struct, tag="input_audio_buffer.commit"):
-    """Ends a turn of microphone audio, which is refused."""
+    """Ends a turn of microphone audio."""
 
 
 class ClearAudio(msgspec.Struct, tag="input_audio_buffer.clear"):
@@ -93,6 +103,15 @@ ClientEvent = (
 _SHAPES: dict[str, type[ClientEvent]] = {
     shape.__struct_config__.tag: shape for shape in get_args(ClientEvent)
 }
+_APPEND_DECODER = msgspec.json.Decoder(PlainAppend)
+
+
+def read_append(data: bytes) -> PlainAppend | None:
+    """Reads an event if it is a good append. What is wrong with any other is for `to_event`."""
+    try:
+        return _APPEND_DECODER.decode(data)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return None
 
 
 def to_event(fields: Json) -> ClientEvent:

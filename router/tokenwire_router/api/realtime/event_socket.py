@@ -11,10 +11,16 @@ import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from tokenwire_router.api.http.connections import watch_input
+from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.runtime.budget import Backlog
-from tokenwire_router.runtime.limits import MAX_EVENT_BYTES, MAX_UNREAD_BYTES, UNREAD_TIMEOUT_S
+from tokenwire_router.runtime.limits import (
+    MAX_APPEND_BYTES,
+    MAX_EVENT_BYTES,
+    MAX_UNREAD_BYTES,
+    UNREAD_TIMEOUT_S,
+)
 
 SUBPROTOCOL = "realtime"
 
@@ -27,7 +33,7 @@ class EventSocket:
             raise asyncio.CancelledError  # the client has left, and aiohttp is about to say so
         self.response = web.WebSocketResponse(
             protocols=[SUBPROTOCOL],
-            max_msg_size=MAX_EVENT_BYTES,
+            max_msg_size=MAX_APPEND_BYTES * 4 // 3 + MAX_EVENT_BYTES,
             compress=False,  # audio hardly shrinks
             decode_text=False,
             autoclose=False,
@@ -83,6 +89,11 @@ class EventSocket:
         data = msgspec.json.encode({"type": kind, "event_id": next(self._event_ids), **fields})
         self._unsent.put_nowait(data)
         self._count_output(len(data))
+
+    def send_error(self, failure: Failure, event_id: object = None) -> None:
+        """Sends an `error`, with the ID of the client's event that caused it."""
+        named = {"event_id": event_id if isinstance(event_id, str) else None}
+        self.send("error", error=error_json(failure)["error"] | named)
 
     async def wait_until_sent(self) -> None:
         await self._unsent.join()

@@ -41,7 +41,7 @@ class History:
         if item.id in self._by_id:
             message = f"The conversation already has an item {quoted(item.id)}."
             raise Failure(Kind.CONFLICT, message, param="item.id", code="item_create_duplicate_id")
-        surplus = self._find_surplus(item.num_bytes, may_truncate)
+        surplus = self.find_surplus(item.num_bytes, may_truncate)
         self.insert(self.place_after(previous_id), item)
         self.announce("done", item)
         self.delete(surplus)
@@ -70,10 +70,13 @@ class History:
 
     def make_room(self, *, may_truncate: bool) -> None:
         """Gets back under the limit before a response, since the last one may have passed it."""
-        self.delete(self._find_surplus(0, may_truncate))
+        self.delete(self.find_surplus(0, may_truncate))
 
-    def _find_surplus(self, num_bytes: int, may_truncate: bool) -> list[Item]:
-        """The oldest items, but no system message, that have to go for that much more to fit."""
+    def find_surplus(self, num_bytes: int, may_truncate: bool) -> list[Item]:
+        """The oldest items, but no system message, that must go for that much more to fit.
+
+        Raises if those would not do.
+        """
         excess, oldest = self.num_bytes + num_bytes - MAX_HISTORY_BYTES, []
         for item in self.items if may_truncate else ():
             if excess <= 0:

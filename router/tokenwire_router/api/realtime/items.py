@@ -1,5 +1,7 @@
 """The items of a session's conversation: as clients send them, and as they are kept."""
 
+import asyncio
+import base64
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -10,6 +12,7 @@ from tokenwire_router.api.items import Events, new_id
 from tokenwire_router.api.realtime.timeline import Timeline
 from tokenwire_router.conversation import Attachment, Part, Role, ToolResult
 from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.utterance import Utterance
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
 
@@ -93,6 +96,34 @@ class Message(Item, items.ItemOfOnePart):
         return [("response.output_audio.done", address), transcript_done]
 
 
+class UserSpeech(Message):
+    """A user's spoken message. Its words come later, and it shows them once it is settled."""
+
+    def __init__(self, item_id: str, utterance: Utterance) -> None:
+        super().__init__("user")
+        self.id, self.status = item_id, "completed"
+        self.utterance: Utterance | None = utterance
+        self.is_failure_known = False  # to the client
+        self._failure: Failure | None = None
+
+    @property
+    def text(self) -> str:
+        return self.utterance.text if self.utterance else super().text
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.utterance.failure if self.utterance else self._failure
+
+    def settle(self) -> None:
+        """Keeps what came of the transcription, and lets go of the rest."""
+        self.write(self.text)
+        self._failure, self.utterance = self.failure, None
+
+    def _body(self) -> Json:
+        transcript = None if self.utterance or self.failure else self.text
+        return {"role": self.role, "content": [{"type": "input_audio", "transcript": transcript}]}
+
+
 class FunctionCall(Item, items.FunctionCall):
     """A tool call, whose text is its arguments."""
 
@@ -119,6 +150,7 @@ class GivenPart(msgspec.Struct):
     type: str
     text: str | None = None
     transcript: str | None = None
+    audio: str | None = None
 
     def to_part(self) -> Part:
         if self.type == "input_image":
@@ -130,7 +162,8 @@ class GivenPart(msgspec.Struct):
         if self.type not in ("input_audio", "output_audio", "audio"):
             raise unsupported("content", f"Content of the type {quoted(self.type)}")
         if self.transcript is None:
-            raise no_audio_input()
+            message = "Audio needs a transcript, unless it is all that a new user's item holds."
+            raise Failure(Kind.INVALID, message, param="audio", code="unsupported_audio_input")
         return self.transcript
 
 
@@ -147,6 +180,16 @@ class GivenItem(msgspec.Struct, kw_only=True):
     name: ItemId | None = None
     arguments: str | None = None
     output: str | None = None
+
+    def read_recording(self) -> bytes | None:
+        """The audio of a user's message that holds nothing else, and so is to be transcribed."""
+        match self.type, self.role, self.content:
+            case "message" | None, "user", [GivenPart("input_audio", _, None, str(audio))]:
+                try:
+                    return base64.b64decode(audio, validate=True)
+                except ValueError:
+                    raise bad_request("The audio is not valid base64.", "audio") from None
+        return None
 
     def to_item(self) -> Item:
         if (kind := self.type or "message") == "item_reference":
@@ -168,11 +211,6 @@ class GivenItem(msgspec.Struct, kw_only=True):
         return item
 
 
-def no_audio_input() -> Failure:
-    message = "Audio input is not supported, so it is dropped. Send the user's words as text."
-    return Failure(Kind.INVALID, message, param="audio", code="unsupported_audio_input")
-
-
 def check_has_call(item: Item, earlier: Sequence[Item]) -> None:
     """Refuses a tool's output that answers none of the `earlier` calls."""
     calls = (c for c in earlier if isinstance(c, FunctionCall) and c.status == "completed")
@@ -181,8 +219,20 @@ def check_has_call(item: Item, earlier: Sequence[Item]) -> None:
         raise Failure(Kind.INVALID, message, param="call_id", code="invalid_tool_call_id")
 
 
+async def wait_for_transcripts(history: Sequence[Item]) -> None:
+    """Waits for the user's words. Raises if the last were lost, or any that nobody was told of."""
+    spoken = [item for item in history if isinstance(item, UserSpeech)]
+    if pending := [item.utterance.task for item in spoken if item.utterance]:
+        await asyncio.wait(pending)
+    for item in spoken:
+        if (lost := item.failure) and (item is history[-1] or not item.is_failure_known):
+            item.is_failure_known = True
+            message = f"The user's speech could not be transcribed. {lost}"
+            raise Failure(lost.kind, message, code=lost.code)
+
+
 def to_builder(instructions: str, history: Sequence[Item]) -> ConversationBuilder:
-    """Adds items to a new builder, but for cut calls, results without a call and unheard replies.
+    """Adds items to a new builder, but for cut calls, results without a call and unheard words.
 
     This must stay on the loop, where another response may be writing to the items.
     """
@@ -190,6 +240,8 @@ def to_builder(instructions: str, history: Sequence[Item]) -> ConversationBuilde
     if instructions:
         builder.add_message("system", [instructions])
     for item in history:
+        if isinstance(item, UserSpeech) and item.failure:
+            continue
         if isinstance(item, FunctionCall) and item.status == "completed":
             call_ids.add(item.call_id)
             builder.add_call(item.call_id, item.name, item.text)

@@ -5,8 +5,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from tokenwire_router.api.realtime.input_options import (
+    INPUT_DEFAULTS,
+    PCM,
+    AudioInput,
+    WireFormat,
+    merge_input,
+)
 from tokenwire_router.api.structs import ToolName
-from tokenwire_router.audio.formats import FORMATS, AudioFormat
 from tokenwire_router.conversation import Conversation, Thinking, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.errors import bad_request, quoted, unsupported
@@ -16,7 +22,6 @@ from tokenwire_router.typedefs import Json
 
 ANY_MODEL = "gpt-realtime"
 
-_PCM = {"type": "audio/pcm", "rate": 24_000}
 DEFAULTS: Json = {
     "type": "realtime",
     "instructions": "",
@@ -26,38 +31,18 @@ DEFAULTS: Json = {
     "max_output_tokens": "inf",
     "truncation": "auto",
     "audio": {
-        "input": {
-            "format": _PCM,
-            "noise_reduction": None,
-            "transcription": None,
-            "turn_detection": None,
-        },
-        "output": {"format": _PCM, "voice": "alloy", "speed": 1.0},
+        "input": INPUT_DEFAULTS,
+        "output": {"format": PCM, "voice": "alloy", "speed": 1.0},
     },
 }
 
-_FORMAT_NAMES = {"audio/pcm": "pcm", "audio/pcmu": "ulaw", "audio/pcma": "alaw"}
 # Other unknown fields are ignored. To ignore these would give the client the wrong audio.
 _RENAMED_SINCE_BETA = {
+    "input_audio_format": "audio.input.format",
     "modalities": "output_modalities",
     "output_audio_format": "audio.output.format",
     "voice": "audio.output.voice",
 }
-
-
-class WireFormat(msgspec.Struct):
-    """An audio format, as a session names it."""
-
-    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
-    rate: int | None = None
-
-    @property
-    def audio_format(self) -> AudioFormat:
-        return FORMATS[_FORMAT_NAMES[self.type]]
-
-    @property
-    def bytes_per_second(self) -> int:
-        return self.audio_format.default_rate * (2 if self.type == "audio/pcm" else 1)
 
 
 class AudioOutput(SpeechOptions, kw_only=True):
@@ -67,15 +52,13 @@ class AudioOutput(SpeechOptions, kw_only=True):
     model: str | None = None
 
     def __post_init__(self) -> None:
-        rate = self.format.audio_format.default_rate
-        if {self.format.rate, self.sample_rate} - {None, rate}:
-            message = f"The rate of {self.format.type} is always {rate}."
-            raise bad_request(message, "audio.output.format.rate")
+        self.format.check_rate("audio.output.format.rate", self.sample_rate)
 
 
 class Audio(msgspec.Struct):
     """The `audio` settings, as far as they have an effect."""
 
+    input: AudioInput
     output: AudioOutput
 
 
@@ -115,6 +98,7 @@ class Options(msgspec.Struct, kw_only=True):
     truncation: Literal["auto", "disabled"] | Json
     reasoning: Reasoning | None = None
     audio: Audio
+    include: list[Literal["item.input_audio_transcription.logprobs"]] = []
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -123,6 +107,16 @@ class Options(msgspec.Struct, kw_only=True):
     @property
     def is_spoken(self) -> bool:
         return "audio" in self.output_modalities
+
+    @property
+    def reports_transcripts(self) -> bool:
+        return self.type == "transcription" or self.audio.input.transcription is not None
+
+    @property
+    def answers_turns(self) -> bool:
+        """Whether a turn that the detector ends gets a response that the client did not ask for."""
+        detection = self.audio.input.turn_detection
+        return self.type == "realtime" and detection is not None and detection.create_response
 
     @property
     def max_tokens(self) -> int | None:
@@ -156,11 +150,12 @@ def merge(current: Json, update: Json) -> Json:
     given = _object(update.get("audio"), "audio")
     inputs = _object(given.get("input"), "audio.input")
     outputs = _object(given.get("output"), "audio.output")
+    merged = current | _pick(update, Options.__struct_fields__)
     audio = {
-        "input": {name: inputs.get(name, old) for name, old in current["audio"]["input"].items()},
+        "input": merge_input(current["audio"]["input"], inputs, merged["type"]),
         "output": current["audio"]["output"] | _pick(outputs, AudioOutput.__struct_fields__),
     }
-    return current | _pick(update, Options.__struct_fields__) | {"audio": audio}
+    return merged | {"audio": audio}
 
 
 def _pick(fields: Json, names: Collection[str]) -> Json:

@@ -1,5 +1,7 @@
 """Writes a reply as the output items of a Realtime response, with their text and their audio."""
 
+import time
+
 from tokenwire_router.api.items import Events
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History
@@ -19,11 +21,17 @@ class ItemWriter(ReplyWriter):
     """Sends a reply as items: one message for all its content, and an item for each call.
 
     The items are closed together, with the response. So a client acts on no call until the words
-    before it have been sent, and on none at all if it cancels. `history` gets the items too.
+    before it have been sent, and on none at all if it cancels. `history` gets the items too,
+    after `previous`.
     """
 
     def __init__(
-        self, socket: EventSocket, response_id: str, options: Options, history: History | None
+        self,
+        socket: EventSocket,
+        response_id: str,
+        options: Options,
+        history: History | None,
+        previous: Item | None,
     ) -> None:
         self.items: list[Item] = []
         self.ending: Finish | None = None
@@ -31,7 +39,7 @@ class ItemWriter(ReplyWriter):
         self._response_id = response_id
         self._options = options
         self._history = history
-        self._previous = history.items[-1] if history and history.items else None
+        self._previous = previous
         self._message: Message | None = None
         self._call: FunctionCall | None = None  # while the open section is a call
         self._cut_item: Item | None = None
@@ -104,6 +112,7 @@ class AudioDeltas(SpeechSink):
         self._socket = socket
         self._writer = writer
         self._bytes_per_second = bytes_per_second
+        self.played_at = 0.0  # when a client that plays the audio as it arrives is done
 
     @property
     def _timeline(self) -> Timeline:
@@ -117,7 +126,9 @@ class AudioDeltas(SpeechSink):
         for start in range(0, len(data), _MAX_DELTA_BYTES):
             delta = data[start : start + _MAX_DELTA_BYTES]
             self._writer.send_delta("response.output_audio", self._writer.message, delta)
-            self._timeline.sent_s += len(delta) / self._bytes_per_second
+            seconds = len(delta) / self._bytes_per_second
+            self._timeline.sent_s += seconds
+            self.played_at = max(self.played_at, time.monotonic()) + seconds
             await self._socket.wait_until_sent()  # so that a cancel finds no audio queued
 
     def end_segment(self, segment: SpokenSegment) -> None:

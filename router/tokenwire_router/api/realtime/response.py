@@ -10,8 +10,9 @@ from itertools import takewhile
 from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime.event_socket import EventSocket
+from tokenwire_router.api.realtime.held import HeldSpeech, HeldWriter, Hold
 from tokenwire_router.api.realtime.history import History, without_older_half
-from tokenwire_router.api.realtime.items import Item, to_builder
+from tokenwire_router.api.realtime.items import Item, to_builder, wait_for_transcripts
 from tokenwire_router.api.realtime.models import SessionModels
 from tokenwire_router.api.realtime.options import Options
 from tokenwire_router.api.realtime.output import AudioDeltas, ItemWriter
@@ -30,8 +31,10 @@ from tokenwire_router.runtime.offload import offload
 from tokenwire_router.speech.text_feed import TextFeed
 from tokenwire_router.typedefs import Json
 
-# How the Agents SDK asks for speech. A text model would answer the sentence, or change it.
-_READ_ALOUD = re.compile(r"\s*read the user text aloud verbatim", re.IGNORECASE)
+# How the Agents SDK and Open WebUI ask for speech. A text model would answer or change the text.
+_READ_ALOUD = re.compile(
+    r"\s*(read the user text aloud verbatim|you are a text-to-speech renderer)", re.IGNORECASE
+)
 _TOKENS_KEPT_FOR_A_REPLY = 1024
 
 
@@ -49,10 +52,19 @@ class ResponseRequest:
 
 
 class Response:
-    """One running response, which answers the conversation or reads it aloud."""
+    """One running response, which answers the conversation or reads it aloud.
+
+    It starts at once, but is held until it is confirmed. While it is held it takes only free places
+    at the workers and deletes no item: where it would have to, it waits.
+    """
 
     def __init__(
-        self, router: Router, socket: EventSocket, history: History, request: ResponseRequest
+        self,
+        router: Router,
+        socket: EventSocket,
+        history: History,
+        request: ResponseRequest,
+        headers: Mapping[str, str],
     ) -> None:
         self.id = new_id("resp")
         self.request = request
@@ -61,25 +73,36 @@ class Response:
         self._history = history
         self._options = options = request.options
         joined = history if request.joins_conversation else None
-        self._writer = ItemWriter(socket, self.id, options, joined)
-        self._audio = AudioDeltas(
-            socket, self._writer, options.audio.output.format.bytes_per_second
-        )
+        before = history.items if request.has_own_input else request.items
+        self._writer = ItemWriter(socket, self.id, options, joined, before[-1] if before else None)
+        self.audio = AudioDeltas(socket, self._writer, options.audio.output.format.bytes_per_second)
+        self._hold = Hold()
+        self._held_writer = HeldWriter(self._hold, self._writer)
+        self._held_audio = HeldSpeech(self._hold, self.audio)
         self._usage: Json | None = None
         self._failure: Failure | None = None
-
-    def start(self, headers: Mapping[str, str]) -> asyncio.Task[None]:
-        """Starts the response as a task that may be cancelled. The client is told how it ends."""
-        self._socket.send("response.created", response=self._to_json("in_progress"))
+        self._cancel_reason = "client_cancelled"
         self.task = asyncio.create_task(self._run({**headers, "x-request-id": self.id}))
+
+    def confirm(self) -> None:
+        """Shows the response to the client, which will be told how it ends."""
+        self._socket.send("response.created", response=self._to_json("in_progress"))
         self.task.add_done_callback(self._close)
-        return self.task
+        # Not at once, since a transcript that is ready is sent first.
+        asyncio.get_running_loop().call_soon(self._hold.release)
+
+    async def cancel(self, reason: str) -> None:
+        self._cancel_reason = reason
+        self._hold.stop()
+        self.task.cancel()
+        await asyncio.wait([self.task])
 
     async def _run(self, headers: Mapping[str, str]) -> None:
         model = self._options.model
         try:
             with serving(self._router, "realtime:response", headers) as context:
                 self._router.budget.hold(context, self.request.num_bytes)
+                await wait_for_transcripts(self.request.items)
                 versions = self._router.catalog.versions
                 if any(v.task is Task.SPEAK and model in v.names for v in versions):
                     await self._read_aloud(context, model)
@@ -87,6 +110,7 @@ class Response:
                     await self._read_aloud(context, None)
                 else:
                     await self._answer(context)
+                await self._hold.wait()
         except Failure as failure:
             self._failure = failure
 
@@ -99,15 +123,18 @@ class Response:
         if not self._options.is_spoken:
             raise bad_request("Reading aloud needs audio output.", "output_modalities")
         feed = TextFeed.of(text)
+        await self._hold.wait()
         async with admit_speech(self._router, context, self._speech(model)) as speech:
             self._writer.write([text], 0)
-            await speech.speak(feed, self._audio)
+            await speech.speak(feed, self.audio)
         self._writer.finish(Finish("stop"))
         self._usage = _usage_json(Usage(speech.input_tokens, 0, 0, 0), speech.output_tokens)
 
     async def _answer(self, context: RequestContext) -> None:
-        options, writer = self._options, self._writer
+        options, writer = self._options, self._held_writer
         reply, kept = await self._plan_what_fits(context)
+        if not self._hold.is_released and (kept != self.request.items or not self._has_places()):
+            await self._hold.wait()
         with reply:
             if self.request.joins_conversation:
                 self._history.delete({*self.request.items} - {*kept})
@@ -115,8 +142,15 @@ class Response:
                 self._usage = _usage_json(await reply.run([writer]), 0)
                 return
             async with admit_speech(self._router, context, self._speech()) as narration:
-                usage = await speak_reply(reply, narration, writer, self._audio)
+                usage = await speak_reply(reply, narration, writer, self._held_audio)
             self._usage = _usage_json(usage, narration.output_tokens)
+
+    def _has_places(self) -> bool:
+        """Whether each model that the answer needs has a free place."""
+        wanted = [(self.request.models.resolve(self._options.model, Task.GENERATE), Task.GENERATE)]
+        if self._options.is_spoken:
+            wanted.append((self._speech().model or "", Task.SPEAK))
+        return all(self._router.catalog.find(*model).pool.has_free_place for model in wanted)
 
     def _speech(self, model: str | None = None) -> SpeechRequest:
         output = self._options.audio.output
@@ -165,7 +199,7 @@ class Response:
         if self._failure:
             status, details = "failed", error_json(self._failure)
         elif not ending:
-            status, details = "cancelled", {"reason": "client_cancelled"}
+            status, details = "cancelled", {"reason": self._cancel_reason}
         elif ending.reason == "length":
             status, details = "incomplete", {"reason": "max_output_tokens"}
         else:

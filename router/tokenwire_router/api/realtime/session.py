@@ -9,134 +9,152 @@ from functools import partial
 import msgspec
 from aiohttp import WSCloseCode
 
-from tokenwire_router.api.http.errors import error_json
-from tokenwire_router.api.items import new_id
 from tokenwire_router.api.realtime import client_events as events
 from tokenwire_router.api.realtime.event_socket import EventSocket
 from tokenwire_router.api.realtime.history import History
-from tokenwire_router.api.realtime.items import (
-    GivenItem,
-    Item,
-    Message,
-    check_has_call,
-    no_audio_input,
-)
-from tokenwire_router.api.realtime.models import SessionModels
-from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
-from tokenwire_router.api.realtime.response import Response, ResponseRequest
+from tokenwire_router.api.realtime.items import Message, check_has_call
+from tokenwire_router.api.realtime.microphone import Microphone
+from tokenwire_router.api.realtime.responder import Responder
+from tokenwire_router.api.realtime.response import Response
+from tokenwire_router.api.realtime.settings import SessionSettings
+from tokenwire_router.api.serving import serving
 from tokenwire_router.api.structs import to_struct
 from tokenwire_router.context import RequestContext
-from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.core.router import Router
-from tokenwire_router.core.version import Task
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.bounded_json import decode_object
 from tokenwire_router.runtime.limits import (
     IDLE_TIMEOUT_S,
+    MAX_APPEND_BYTES,
     MAX_EVENT_BYTES,
-    MAX_RESPONSES_PER_SESSION,
     SMALL_REQUEST_BYTES,
 )
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.tracebacks import drop_tracebacks_soon
 from tokenwire_router.typedefs import Json
 
-
-def check_model(catalog: Catalog, name: str) -> None:
-    """Refuses a session's model that is not served. OpenAI's name is good if any model is."""
-    if not (catalog.stands_for(name) is Task.GENERATE and catalog.names()):
-        catalog.find(name)
+_DRAIN_POLL_S = 0.1
+_STALLED_AFTER_S = 2
 
 
 class Session:
-    """A Realtime session: its settings, its conversation and its running responses."""
+    """A Realtime session: its settings, its conversation, its microphone and its responses."""
 
     def __init__(
         self,
         router: Router,
         context: RequestContext,
         socket: EventSocket,
-        model: str,
+        settings: SessionSettings,
         headers: Mapping[str, str],
     ) -> None:
         self._router = router
         self._context = context
         self._socket = socket
-        self._headers = headers
-        self._settings = {"id": new_id("sess"), "object": "realtime.session", "model": model}
-        self._settings |= DEFAULTS
-        self._options = to_struct(self._settings, Options)
-        self._num_settings_bytes = 0
-        self._models = SessionModels(router.catalog, model)
-        self._history = History(socket)
-        self._responses: list[Response] = []
+        self._settings = settings
+        self._history = history = History(socket)
+        self._responder = Responder(
+            router, socket, headers, settings, history, self._hold, self._on_response_end
+        )
+        turns = partial(serving, router, "realtime:transcription", headers)
+        self._microphone = Microphone(
+            router.catalog, turns, socket, history, self._responder, settings.options, self._hold
+        )
+        self._num_event_bytes = 0  # of the one that is being answered, if it is large
         self._active_at = time.monotonic()
-        self._has_refused_audio = False
+        self._is_over = False
+
+    @property
+    def _work(self) -> list[asyncio.Task[None]]:
+        """The tasks whose results the client is waiting for."""
+        return [response.task for response in self._responder.running] + self._microphone.pending
+
+    @property
+    def _is_busy(self) -> bool:
+        """Whether closing now would cut off a response, a transcript or someone who is speaking."""
+        is_streaming = time.monotonic() - self._active_at < _STALLED_AFTER_S
+        return bool(self._work) or (self._microphone.is_in_turn and is_streaming)
 
     async def run(self) -> None:
-        self._socket.send("session.created", session=self._settings)
+        self._socket.send("session.created", session=self._settings.to_json())
         jobs = [asyncio.create_task(job) for job in (self._read_events(), self._wait_for_end())]
         try:
             with self._context.raising_interruption():
                 done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except Failure as failure:
-            self._send_error(self._context.fail(failure))
+            self._socket.send_error(self._context.fail(failure))
             may_retry = failure.kind is not Kind.UNAUTHENTICATED
             self._socket.close_code = (
                 WSCloseCode.TRY_AGAIN_LATER if may_retry else WSCloseCode.POLICY_VIOLATION
             )
         finally:
-            tasks = [*jobs, *(response.task for response in self._responses)]
-            for task in tasks:
-                task.cancel()
-        await asyncio.wait(tasks)
+            self._is_over = True
+            for job in jobs:
+                job.cancel()
+            self._microphone.close()
+            responses = self._responder.close()
+        await asyncio.wait([*jobs, *responses])
 
     async def _wait_for_end(self) -> None:
         """Returns when the session has been idle for too long, or the router has drained it."""
         while not self._router.is_draining:
-            idle_s = 0 if self._responses else time.monotonic() - self._active_at
+            idle_s = 0 if self._is_busy else time.monotonic() - self._active_at
             if idle_s >= IDLE_TIMEOUT_S:
                 message = f"The session is closed, after {IDLE_TIMEOUT_S} s with no event."
-                self._send_error(Failure(Kind.TOO_SLOW, message, code="session_expired"))
+                self._socket.send_error(Failure(Kind.TOO_SLOW, message, code="session_expired"))
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(IDLE_TIMEOUT_S - idle_s):
                     await self._router.draining.wait()
-        while self._responses:
-            await asyncio.wait([response.task for response in self._responses])
+        while self._is_busy:
+            await (asyncio.wait(self._work) if self._work else asyncio.sleep(_DRAIN_POLL_S))
         self._socket.close_code = WSCloseCode.SERVICE_RESTART
 
     async def _read_events(self) -> None:
         while (data := await self._socket.receive()) is not None:
             await self._take_event(data)
             del data  # or an idle session would keep it
-            self._settle()
             await asyncio.sleep(0)  # a burst of events must not hold up other clients
 
     async def _take_event(self, data: bytes) -> None:
-        self._active_at, event_id = time.monotonic(), None
+        self._active_at, event_id, append = time.monotonic(), None, None
         is_large = len(data) > SMALL_REQUEST_BYTES  # a cancel or a delete is never refused
+        tenant = self._context.tenant
         try:
             if is_large:
-                self._hold(len(data))
-            fields, num_bytes = await offload(len(data), partial(decode_object, data))
+                self._hold_event(2 * len(data))
+            # Base64 is so quick to read that a thread pays only for far more of it.
+            if append := await offload(len(data) >> 6, partial(events.read_append, data), tenant):
+                event_id = append.event_id
+                await self._append(append.audio)
+                return
+            if len(data) > MAX_EVENT_BYTES:
+                limit = f"{MAX_EVENT_BYTES >> 20} MiB"
+                raise _too_large(f"Only an append of audio in valid base64 may be over {limit}.")
+            fields, num_bytes = await offload(len(data), partial(decode_object, data), tenant)
             event_id = fields.get("event_id")
             if is_large:
-                self._hold(len(data) + num_bytes)
-            event = await offload(len(data), partial(events.to_event, fields))
+                self._hold_event(len(data) + num_bytes)
+            event = await offload(len(data), partial(events.to_event, fields), tenant)
             await self._answer(event, num_bytes)
         except Exception as error:
-            self._send_error(Failure.of(error), event_id)
+            self._socket.send_error(Failure.of(error), event_id)
             drop_tracebacks_soon(error)
+        finally:
+            if is_large or not append:  # the microphone holds what it keeps by itself
+                self._num_event_bytes = 0
+                self._settle()
 
     async def _answer(self, event: events.ClientEvent, num_bytes: int) -> None:
         history, send = self._history, self._socket.send
+        if not isinstance(event, events.AppendAudio | events.RetrieveItem):
+            self._microphone.drop_draft()  # any other may change what the answer should be
         match event:
             case events.UpdateSession():
                 await self._update(event.session, num_bytes)
             case events.CreateItem():
-                self._add_item(event.item.to_item(), event.previous_item_id)
+                await self._add_item(event)
             case events.RetrieveItem():
                 item = history.find(event.item_id, "retrieve")
                 send("conversation.item.retrieved", item=item.to_json())
@@ -149,123 +167,67 @@ class Session:
                     raise bad_request(message, "item_id")
                 item.truncate(event.audio_end_ms / 1000)
                 send("conversation.item.truncated", **msgspec.structs.asdict(event))
-            case events.CreateResponse():
-                self._respond(event.response, num_bytes)
+            case events.CreateResponse() if self._router.is_draining and not self._is_busy:
+                pass  # the session is about to close, which would cancel a response that began now
+            case events.CreateResponse(given):
+                fields = to_struct(given, events.ResponseFields)
+                self._responder.respond(fields, self._settings.with_overrides(given), num_bytes)
             case events.CancelResponse():
-                await self._cancel(event.response_id)
+                await self._responder.cancel(event.response_id)
+            case events.AppendAudio():
+                await self._append(event.audio)
+            case events.CommitAudio():
+                await self._microphone.commit()
             case events.ClearAudio():
-                send("input_audio_buffer.cleared")
-            case events.AppendAudio() | events.CommitAudio() if not self._has_refused_audio:
-                self._has_refused_audio = True  # a microphone sends dozens of these a second
-                raise no_audio_input()
+                self._microphone.clear()
 
-    async def _update(self, update: Json, num_bytes: int) -> None:
-        settings = self._merge(update)
-        options, num_bytes = await offload(
-            num_bytes + self._num_settings_bytes, lambda: _read_settings(settings)
-        )
-        self._hold(num_bytes - self._num_settings_bytes)
-        self._settings, self._options, self._num_settings_bytes = settings, options, num_bytes
-        self._socket.send("session.updated", session=settings)
+    async def _update(self, given: Json, num_bytes: int) -> None:
+        update = await self._settings.check(given, num_bytes, self._context.tenant)
+        self._hold(update.num_bytes - self._settings.num_bytes)
+        self._microphone.configure(update.options)
+        self._settings.apply(update)
+        self._socket.send("session.updated", session=self._settings.to_json())
 
-    def _merge(self, update: Json) -> Json:
-        settings, catalog = merge(self._settings, update), self._router.catalog
-        if isinstance(model := settings["model"], str) and model != self._options.model:
-            if catalog.stands_for(model) is Task.GENERATE:
-                # The Agents SDK sends its default, whatever the URL says.
-                settings["model"] = self._options.model
-            else:
-                check_model(catalog, model)
-        return settings
-
-    def _add_item(self, item: Item, previous_id: str | None) -> None:
-        history = self._history
+    async def _add_item(self, event: events.CreateItem) -> None:
+        history, previous_id = self._history, event.previous_item_id
+        if (recording := event.item.read_recording()) is not None:
+            await self._microphone.add_recording(event.item.id, recording, previous_id)
+            return
+        item = event.item.to_item()
         check_has_call(item, history.items[: history.place_after(previous_id)])
         self._hold(item.bytes_in_memory)
-        history.add(item, previous_id, may_truncate=self._options.may_truncate)
+        history.add(item, previous_id, may_truncate=self._settings.options.may_truncate)
 
-    def _respond(self, given: Json, num_bytes: int) -> None:
-        if self._router.is_draining and not self._responses:
-            return  # the session is about to close, which would cancel a response that began now
-        fields, options = to_struct(given, events.ResponseFields), self._options
-        if given:
-            options = to_struct(self._merge(given), Options)
-        joins_conversation = fields.conversation == "auto"
-        if joins_conversation and self._find_response(None):
-            message = "The conversation already has a response in progress. Cancel it, or wait."
-            raise Failure(Kind.CONFLICT, message, code="conversation_already_has_active_response")
-        if len(self._responses) == MAX_RESPONSES_PER_SESSION:
-            message = f"A session is limited to {MAX_RESPONSES_PER_SESSION} responses at a time."
-            raise Failure(Kind.OVERLOADED, message, code="too_many_responses")
-        if joins_conversation:
-            self._history.make_room(may_truncate=options.may_truncate)
-            self._hold(0)  # a session whose last reply did not fit must not grow on
+    async def _append(self, audio: bytes) -> None:
+        if len(audio) > MAX_APPEND_BYTES:
+            raise _too_large(f"An append is limited to {MAX_APPEND_BYTES >> 20} MiB of audio.")
+        await self._microphone.append(audio)
 
-        request = ResponseRequest(
-            options=options,
-            models=self._models,
-            items=self._history.items[:] if fields.input is None else self._gather(fields.input),
-            has_own_input=fields.input is not None,
-            joins_conversation=joins_conversation,
-            metadata=fields.metadata,
-            num_bytes=num_bytes + self._num_settings_bytes,
-        )
-        response = Response(self._router, self._socket, self._history, request)
-        self._responses.append(response)
-        response.start(self._headers).add_done_callback(lambda _: self._forget(response))
-
-    def _gather(self, given: list[GivenItem]) -> list[Item]:
-        """The items of a response's own `input`, with references looked up."""
-        items: list[Item] = []
-        find = self._history.find
-        for entry in given:
-            is_reference = entry.type == "item_reference"
-            item = find(entry.id or "", "reference") if is_reference else entry.to_item()
-            if item not in items:  # else a short event could repeat a long item many times
-                check_has_call(item, items)
-                items.append(item)
-        return items
-
-    def _forget(self, response: Response) -> None:
-        self._responses.remove(response)
+    def _on_response_end(self, response: Response) -> None:
         self._settle()
         self._active_at = time.monotonic()
+        if response.request.joins_conversation:
+            self._microphone.idle_after(max(0, response.audio.played_at - self._active_at))
 
-    async def _cancel(self, response_id: str | None) -> None:
-        if not (response := self._find_response(response_id)):
-            message = "Cancellation failed: no such response is in progress."
-            raise Failure(Kind.INVALID, message, code="response_cancel_not_active")
-        response.task.cancel()
-        await asyncio.wait([response.task])
-
-    def _find_response(self, response_id: str | None) -> Response | None:
-        """The running response with that ID, or with none the one that writes the conversation."""
-        for response in self._responses:
-            if response.id == response_id if response_id else response.request.joins_conversation:
-                return response
-        return None
-
-    def _hold(self, num_more_bytes: int) -> None:
+    def _hold(self, num_more_bytes: int = 0) -> None:
         """Holds the byte budget for all that the session keeps, and that much more."""
+        if self._is_over:
+            return
         # A running response keeps even those items that have since been deleted.
-        items = set(self._history.items).union(*(r.request.items for r in self._responses))
-        kept = self._num_settings_bytes + sum(item.bytes_in_memory for item in items)
+        items = set(self._history.items).union(*(r.request.items for r in self._responder.running))
+        kept = sum(item.bytes_in_memory for item in items) + self._settings.num_bytes
+        kept += self._microphone.num_bytes + self._num_event_bytes
         self._router.budget.keep(self._context, kept + num_more_bytes)
+
+    def _hold_event(self, num_bytes: int) -> None:
+        self._hold(num_bytes - self._num_event_bytes)
+        self._num_event_bytes = num_bytes
 
     def _settle(self) -> None:
         """Holds what the session keeps now, unless replies have made that more than there is."""
         with suppress(Failure):
-            self._hold(0)
-
-    def _send_error(self, failure: Failure, event_id: object = None) -> None:
-        named = {"event_id": event_id if isinstance(event_id, str) else None}
-        self._socket.send("error", error=error_json(failure)["error"] | named)
+            self._hold()
 
 
-def _read_settings(settings: Json) -> tuple[Options, int]:
-    """Checks settings, which must fit one event. Returns them, and their size in memory."""
-    data = msgspec.json.encode(settings)
-    if len(data) > MAX_EVENT_BYTES:
-        message = f"A session's settings are limited to {MAX_EVENT_BYTES >> 20} MiB in all."
-        raise Failure(Kind.TOO_LARGE, message, code="request_too_large")
-    return to_struct(settings, Options), decode_object(data)[1]
+def _too_large(message: str) -> Failure:
+    return Failure(Kind.TOO_LARGE, message, code="request_too_large")
