@@ -1,12 +1,26 @@
-"""The published whisper-tiny on real speech, at the worker's port."""
+"""The published whisper-tiny on real speech, at the worker's port and through a router."""
 
 import json
 import wave
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from tokenizers import Tokenizer
 
 from tests.engines.client import Client, request
-from tests.engines.workers import start_worker
+from tests.engines.workers import ENVIRONMENT, start_worker
+from tests.support.audio import ffmpeg, from_pcm, to_wav
+from tests.support.clients import engine_load, sdk
+from tests.support.processes import wait_until
+from tests.support.recordings import (
+    TRANSLATIONS,
+    english_transcripts,
+    join,
+    load,
+    upload,
+    word_error_rate,
+)
 from tests.support.whisper import (
     END,
     ENGLISH,
@@ -17,6 +31,7 @@ from tests.support.whisper import (
     TRANSCRIBE,
     TRANSLATE,
     WHISPER_MODEL,
+    whisper_folder,
 )
 from tokenwire_protos.v1 import worker_pb2 as pb
 
@@ -159,3 +174,98 @@ def test_cancelling_frees_the_engine(client, transcription, clips, expected):
     if client.steps[-1].load.running:
         client.read_until(lambda step: not step.load.running)
     assert len(client.results[running].tokens) < 440
+
+
+# ---- Through a router ----
+
+
+@pytest.fixture(scope="module")
+def router(module_cluster, worker):
+    return module_cluster.router([worker])
+
+
+@pytest.fixture(scope="module")
+def transcribe(router):
+    with sdk(router, timeout=240) as client:
+        create = partial(client.audio.transcriptions.create, model="gpt-transcribe")
+        yield lambda file, **fields: create(file=file, response_format="verbose_json", **fields)
+
+
+@pytest.fixture(scope="module")
+def english(reference_data):
+    return english_transcripts(reference_data)
+
+
+@pytest.fixture(scope="module")
+def error_rate_allowed(english, reference):
+    """Two points more than transformers' own word error rate on the single clips."""
+    tokenizer = Tokenizer.from_file(str(whisper_folder() / "tokenizer.json"))
+    pcms = (to_wav(load(path))[44:] for path in english)
+    heard = [tokenizer.decode(reference.transcribe(pcm, language="en")) for pcm in pcms]
+    own = word_error_rate(english.values(), heard)
+    assert len(english) == 6 and own < 0.05
+    return own + 0.02
+
+
+def generated_text_ids(reference, pcm):
+    token_ids = reference.transcribe(pcm, language="en", return_timestamps=True)
+    return [token_id for token_id in token_ids if token_id < END]
+
+
+@pytest.mark.parametrize(("index", "fields"), [(0, {"language": "en"}), (3, {})])
+def test_a_routers_tokens_equal_generate(transcribe, clips, reference, index, fields):
+    result = transcribe(to_wav(from_pcm(clips[index])), **fields)
+    tokens = [token for segment in result.segments for token in segment.tokens]
+    assert (tokens, result.language) == (generated_text_ids(reference, clips[index]), "english")
+
+
+def test_they_do_also_if_a_worker_is_killed_in_the_middle(cluster, worker, clips, reference):
+    """The one that dies is quick to start, and the engine under test takes over."""
+    victim = cluster.worker(WHISPER_MODEL, "--engine", "transformers", env=ENVIRONMENT)
+    router = cluster.router([victim, worker])
+    samples = join([from_pcm(clips[n]) for n in (0, 1, 2)], 0.2)
+    fields = {"model": "whisper-1", "language": "en", "stream": True, "include": ["logprobs"]}
+    with sdk(router, timeout=240) as client:
+        for _ in range(2):  # idle workers take turns
+            with client.audio.transcriptions.create(file=to_wav(samples), **fields) as events:
+                next(events)
+                if engine_load(victim):
+                    victim.kill()
+                    *_, done = events
+                    break
+            wait_until(lambda: not engine_load(worker))
+    router.find_in_log("failovers=1")
+    tokenizer = Tokenizer.from_file(str(whisper_folder() / "tokenizer.json"))
+    wanted = generated_text_ids(reference, to_wav(samples)[44:])
+    assert [each.token for each in done.logprobs] == [tokenizer.decode([n]) for n in wanted]
+
+
+def test_the_error_rate_of_single_clips(transcribe, english, error_rate_allowed):
+    with ThreadPoolExecutor(len(english)) as threads:
+        heard = [result.text for result in threads.map(transcribe, english)]
+    assert word_error_rate(english.values(), heard) <= error_rate_allowed
+
+
+@pytest.mark.parametrize(
+    ("pause_s", "encoding"),
+    [(0, "-f wav"), (0.5, "-ar 44100 -ac 2 -f mp3"), (2, "-ar 48000 -f flac")],
+)
+def test_the_error_rate_of_joined_and_resampled_clips(
+    transcribe, english, error_rate_allowed, pause_s, encoding
+):
+    result = transcribe(ffmpeg(to_wav(join(map(load, english), pause_s)), *encoding.split()))
+    assert result.duration > 40
+    assert word_error_rate([" ".join(english.values())], [result.text]) <= error_rate_allowed
+
+
+def test_a_sentence_that_is_said_again_is_no_loop(transcribe, clips):
+    text = transcribe(to_wav(join([from_pcm(clips[0])] * 4, 0.4)), language="en").text
+    assert text.count("young man") == 4
+
+
+def test_other_languages_are_found_and_translated(router, transcribe, reference_data):
+    french, chinese = (reference_data / "recordings" / n for n in ("french.aiff", "chinese.flac"))
+    result = transcribe(french)
+    assert result.language == "french" and "la dictée numéro" in result.text
+    assert "自己的" in transcribe(chinese, extra_body={"languages": ["en", "zh-TW"]}).text
+    assert "number" in upload(router, french.read_bytes(), TRANSLATIONS).json()["text"]

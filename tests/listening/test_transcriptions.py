@@ -1,6 +1,7 @@
 """The routes, on real speech and a replayed model whose every token is known."""
 
 import json
+import os
 import pty
 import re
 import termios
@@ -357,7 +358,7 @@ def test_the_command_prints_text_or_writes_subtitles(router, speech, tmp_path):
 def test_the_command_shows_its_progress_on_a_terminal(router, speech):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
-    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+    with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as terminal:
         file = to_wav(speech("plain"))
         tokenwire("transcribe", "-", "--url", router.address, input=file, stderr=terminal)
         assert re.search(rb"Transcribing: 100%.* 7/7 ", screen.read(1 << 16))
