@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits realtime)
 EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech)
-BENCHMARKS := $(addprefix bench-,limits live routing transformers vllm)
+BENCHMARKS := $(addprefix bench-,limits live routing transcribe transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
@@ -88,9 +88,11 @@ $(BENCHMARKS): bench-%: install
 	$(BIN)/python -m benchmarks.$(or $(MODULE_$*),$*) $(ARGS)
 
 MODULE_live := live_voice
+MODULE_transcribe := transcription
 MODULE_transformers := transformers_engine
 MODULE_vllm := vllm_overhead
 
+bench-transcribe: .venv-faster-whisper/installed
 bench-vllm: .venv-vllm/installed
 
 bench-speech: install
@@ -100,7 +102,7 @@ bench-speech: install
 
 # Short runs that check the replies. Their figures are noise.
 check-benchmarks: install
-	$(MAKE) --jobs 1 bench bench-limits bench-live bench-routing bench-speech ARGS=--quick
+	$(MAKE) --jobs 1 bench bench-limits bench-live bench-routing bench-speech bench-transcribe ARGS=--quick
 	$(MAKE) bench-transformers ARGS="--rounds 1 --requests 2"
 
 # FIGURES is a file from `make bench ARGS="--json FILE"`.
@@ -132,6 +134,7 @@ plot: .venv-plot/installed
 	PYTHON="$(PYTHON)" tests/engines/install-vllm.sh .venv-vllm
 	@touch $@
 
+PACKAGES_faster-whisper := --no-compile faster-whisper==1.2.1 ctranslate2==4.9.5 "av<19"
 PACKAGES_livekit := livekit-agents==1.8.10 livekit-plugins-openai==1.8.9
 PACKAGES_pipecat := --no-compile pipecat-ai==1.15.0
 PACKAGES_plot := matplotlib

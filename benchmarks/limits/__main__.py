@@ -17,10 +17,12 @@ import psutil
 
 from benchmarks.limits.edges import EDGE_LOADS, WORST_EDGE_LOADS
 from benchmarks.limits.loads import LOADS, WORST_CASES, fast_logprobs
+from benchmarks.limits.recordings import RECORDING_LOADS
 from tests.limits.floods import agent_turn
 from tests.limits.support import completion, start_short_worker, start_worker
 from tests.support.clients import COMPLETIONS, call, open_request
 from tests.support.processes import Cluster, Router, program
+from tests.support.recordings import start_replayed_whisper
 
 MAX_PEAK_MIB = 700
 MAX_KEPT_MIB = 100
@@ -93,7 +95,7 @@ def main():
         "--tenfold", action="store_true", help="the loads on each edge, at ten times their count"
     )
     on_edges = EDGE_LOADS + WORST_EDGE_LOADS
-    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges}
+    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges + RECORDING_LOADS}
     flags.add_argument("--load", action="append", choices=by_name, help="only this one; repeats")
     asked = flags.parse_args()
     loads = [by_name[name] for name in asked.load or by_name]
@@ -114,6 +116,9 @@ def main():
                 if load is fast_logprobs:
                     fast = start_worker(own, step_s=0.002, tokens_per_step=50)
                     router = start_router(own, [fast, short], 1024)
+                elif load in RECORDING_LOADS:
+                    whisper = start_replayed_whisper(own, step_s=0.005)
+                    router = start_router(own, [*workers, whisper], 1024)
                 else:
                     max_files = MAX_FILES if load in on_edges else 1024
                     router = shared or start_router(own, workers, max_files)

@@ -8,9 +8,13 @@ import numpy as np
 
 from tests.support.audio import ffmpeg, from_pcm
 from tests.support.clients import TIMEOUT_S
+from tests.support.whisper import END, ENGLISH, START, whisper_folder
 
 RATE = 16_000
 TRANSCRIPTIONS, TRANSLATIONS = "/v1/audio/transcriptions", "/v1/audio/translations"
+# With this field, all sound counts as speech, so a test needs no recording.
+ALL_IS_SPEECH = {"chunking_strategy[threshold]": "0"}
+REPLAYED_TEXT, _REPLAYED_IDS = " He was not a young man.", [634, 390, 406, 257, 2037, 587, 13, END]
 _SPELLINGS = {"mr": "mister", "1813": "eighteen thirteen"}
 
 
@@ -43,6 +47,13 @@ def word_error_rate(said, heard):
         return " ".join(_SPELLINGS.get(word, word) for word in re.findall(r"\w+", text.lower()))
 
     return jiwer.wer(list(map(normalise, said)), list(map(normalise, heard)))
+
+
+def start_replayed_whisper(cluster, *flags, **options):
+    """A worker that hears `REPLAYED_TEXT` in every window of audio."""
+    replies = [{"prompt_end": [START], "sequence": [ENGLISH, *_REPLAYED_IDS]}]
+    options = {"model": whisper_folder(), "name": "whisper", "replies": replies} | options
+    return cluster.replay_worker([_REPLAYED_IDS], *flags, **options)
 
 
 def upload(router, file, path=TRANSCRIPTIONS, **fields):
