@@ -137,15 +137,21 @@ class Cluster(ExitStack):
         self.callback(service.kill)
         return service
 
-    def worker(self, model, *flags, port=0, python=sys.executable, env=None):
-        command = [python, "-m", "tokenwire_worker", "--model", model, "--port", port, *flags]
+    def worker(self, model, *flags, port=0, python=sys.executable, env=None, launcher=None):
+        """`launcher` is a script that starts the worker in its own way."""
+        start = [launcher] if launcher else ["-m", "tokenwire_worker"]
+        command = [python, *start, "--model", model, "--port", port, *flags]
         return self.start(command, env=env)
 
-    def replay_worker(self, sequences, *flags, model=None, name="replay", port=0, **timing):
+    def replay_worker(
+        self, sequences, *flags, model=None, name="replay", port=0, launcher=None, **timing
+    ):
         with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as script:
             json.dump({"sequences": sequences, **timing}, script)
         replay = ["--engine", "replay", "--replay", script.name, "--served-name", name]
-        return self.worker(model or text_model_folder(), *replay, *flags, port=port)
+        return self.worker(
+            model or text_model_folder(), *replay, *flags, port=port, launcher=launcher
+        )
 
     def router(self, workers, *flags, ready=True, env=None):
         """`workers` holds services or addresses. Voices are kept in this cluster's folder."""
