@@ -36,7 +36,7 @@ class Result:
 class Client:
     def __init__(self, address):
         self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-        stub = WorkerStub(self.channel)
+        self.stub = stub = WorkerStub(self.channel)
         self.model = stub.Describe(pb.DescribeRequest()).models[0]
         self.results = defaultdict(Result)
         self.steps = []

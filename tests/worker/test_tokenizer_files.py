@@ -38,6 +38,16 @@ def test_a_processors_template_is_used_if_there_is_no_other(folder):
     assert load(read_tokenizer_files(folder, False)).render_chat(conversation(ASK)) == "own Hi"
 
 
+@pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])
+def test_a_processors_template_that_shows_images_wins_but_tools_keep_theirs(folder, name):
+    (folder / "chat_template.jinja").write_text(WRITINGS["kimi"].template)
+    (folder / name).write_text(json.dumps({"chat_template": PLAIN + "{{ image }}"}))
+    template = load(read_tokenizer_files(folder, False))
+
+    assert template.render_chat(conversation(ASK)) == "plain Hi"
+    assert "get_weather" in template.render_chat(conversation(ASK, TOOLS))
+
+
 def test_a_template_for_tools_is_used_when_there_are_tools(folder):
     (folder / "chat_template.jinja").write_text(PLAIN)
     (folder / "additional_chat_templates").mkdir()

@@ -97,6 +97,11 @@ class Checkpoint:
         return config
 
     @property
+    def model_type(self) -> str | None:
+        """The architecture of the whole model, of which the language model may be one part."""
+        return self._read_json("config.json").get("model_type")
+
+    @property
     def fails_in_float16(self) -> bool:
         model_type = self.text_config.get("model_type")
         return self.family.fails_in_float16 or model_type in _FLOAT16_OVERFLOWS

@@ -1,18 +1,25 @@
 """Passes clients' requests to the engine, and each step's outputs back to their clients."""
 
 import asyncio
+import copy
 import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tokenwire_common.logs import log_fields
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import MAX_REQUEST_ID_CHARS, RequestError, check_request
+from tokenwire_protos.validation import (
+    MAX_REQUEST_ID_CHARS,
+    RequestError,
+    check_measure_request,
+    check_prompt_length,
+    check_request,
+)
 from tokenwire_worker import metrics
-from tokenwire_worker.engines.base import Engine, Output
+from tokenwire_worker.engines.base import Engine, Output, SeeingEngine, count_prompt_tokens
 from tokenwire_worker.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -41,6 +48,7 @@ class Dispatcher:
         self._keys = itertools.count()
         self._origins: dict[int, _Origin] = {}  # by engine key
         self._clients: dict[Outbox, dict[int, int]] = {}  # outbox -> handle -> engine key
+        self._decoding: dict[int, asyncio.Task[None]] = {}  # requests that wait for their images
         self._status = pb.Step()
         self._refusal: RequestError | None = None
         self._progressed_at = time.monotonic()
@@ -81,15 +89,13 @@ class Dispatcher:
             return
         key, origin = next(self._keys), _Origin(outbox, handle, request.request_id)
         try:
-            self._admit(request)
+            self._admit()
+            check_request(request, self.model)
         except RequestError as error:
             _finish(origin, Output.failure(key, error.code, str(error)))
             return
 
-        room = self.model.context_length - len(request.prompt_ids)
-        request.max_tokens = min(request.max_tokens or room, room)
-        request.min_tokens = min(request.min_tokens, request.max_tokens)
-        if len(request.resumed_ids) >= request.max_tokens:
+        if not self._fit_output(request, len(request.prompt_ids)):
             _finish(origin, Output(key, finish_reason=pb.FINISH_REASON_LENGTH))
             return
 
@@ -97,7 +103,16 @@ class Dispatcher:
             self._progressed_at = time.monotonic()
         self._origins[key] = origin
         self._clients[outbox][handle] = key
-        self._engine.submit(key, request)
+        if request.images:
+            self._decoding[key] = asyncio.create_task(self._submit_with_images(key, request))
+        else:
+            self._engine.submit(key, request)
+
+    async def measure(self, request: pb.MeasureImagesRequest) -> list[pb.ImageMeasurement]:
+        self._admit()
+        check_measure_request(request, self.model)
+        store = cast(SeeingEngine, self._engine).images
+        return await store.measure(request.images, request.cache_salt)
 
     def cancel(self, outbox: Outbox, handle: int) -> None:
         if (key := self._clients[outbox].get(handle)) is not None:
@@ -120,13 +135,38 @@ class Dispatcher:
         for outbox in self._clients:
             outbox.close(self._refusal)
 
-    def _admit(self, request: pb.GenerateRequest) -> None:
+    def _admit(self) -> None:
         if self._refusal:
             raise RequestError(str(self._refusal), code=self._refusal.code)
         if self.num_requests >= MAX_REQUESTS:
             message = f"The worker already holds its limit of {MAX_REQUESTS} requests."
             raise RequestError(message, code=pb.ERROR_CODE_OVERLOADED)
-        check_request(request, self.model)
+
+    def _fit_output(self, request: pb.GenerateRequest, num_prompt_tokens: int) -> bool:
+        """Cuts the output's limits to the context, and says whether a token is left to generate."""
+        room = self.model.context_length - num_prompt_tokens
+        request.max_tokens = min(request.max_tokens or room, room)
+        request.min_tokens = min(request.min_tokens, request.max_tokens)
+        return len(request.resumed_ids) < request.max_tokens
+
+    async def _submit_with_images(self, key: int, request: pb.GenerateRequest) -> None:
+        """Gives the engine a request once its images are decoded, and its true length is known."""
+        engine = cast(SeeingEngine, self._engine)
+        try:
+            images = await engine.images.resolve(request.images, request.cache_salt)
+            num_tokens = count_prompt_tokens(request, images)
+            check_prompt_length(num_tokens, self.model)
+            if self._fit_output(request, num_tokens):
+                request.ClearField("images")
+                # A message keeps the memory of its cleared fields, and a copy does not.
+                engine.submit(key, copy.deepcopy(request), images)
+                return
+            output = Output(key, finish_reason=pb.FINISH_REASON_LENGTH)
+        except Exception as error:
+            output = Output.from_exception(key, error)
+        finally:
+            self._decoding.pop(key, None)
+        _finish(self._remove(key), output)
 
     def _on_step(self, outputs: Sequence[Output], load: pb.Load) -> None:
         self._progressed_at, self._is_stalled = time.monotonic(), False
@@ -144,6 +184,8 @@ class Dispatcher:
         _after_sending(metrics.observe_step, outputs, load)
 
     def _remove(self, key: int) -> _Origin:
+        if decoding := self._decoding.pop(key, None):
+            decoding.cancel()
         origin = self._origins.pop(key)
         del self._clients[origin.outbox][origin.handle]
         return origin

@@ -12,6 +12,8 @@ from tokenwire_worker.engines.base import Output
 
 REQUESTS = Counter("tokenwire_worker_requests_total", "Requests that have ended.", ["outcome"])
 HEALTHY = Gauge("tokenwire_worker_healthy", "1 unless draining or stuck.")
+IMAGE_BYTES = Counter("tokenwire_worker_image_bytes_total", "Bytes of image files received.")
+IMAGES_DECODED = Counter("tokenwire_worker_images_decoded_total", "Times an image was decoded.")
 _TOKENS = Counter("tokenwire_worker_output_tokens_total", "Tokens generated.")
 _RUNNING = Gauge("tokenwire_worker_running_requests", "Requests that the engine works on.")
 _WAITING = Gauge("tokenwire_worker_waiting_requests", "Requests that wait for room in the engine.")

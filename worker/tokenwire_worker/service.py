@@ -7,12 +7,7 @@ from contextlib import asynccontextmanager
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.transport import split_files
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import (
-    GRPC_STATUS,
-    RequestError,
-    check_measure_request,
-    check_model_name,
-)
+from tokenwire_protos.validation import GRPC_STATUS, RequestError, check_model_name
 from tokenwire_worker.dispatcher import Dispatcher
 from tokenwire_worker.outbox import Outbox
 
@@ -79,9 +74,11 @@ class WorkerService:
         for chunk in split_files(self._tokenizer_files):
             await context.write(chunk)
 
-    async def MeasureImages(self, request: pb.MeasureImagesRequest, context: RpcContext) -> None:
+    async def MeasureImages(
+        self, request: pb.MeasureImagesRequest, context: RpcContext
+    ) -> pb.MeasureImagesResponse:
         async with _errors_as_status(context):
-            check_measure_request(request, self._dispatcher.model)
+            return pb.MeasureImagesResponse(measurements=await self._dispatcher.measure(request))
 
 
 @asynccontextmanager

@@ -117,20 +117,31 @@ def _with_other_templates(files: Files, folder: Path) -> Files:
         path.stem: decode_text(path.read_bytes())
         for path in sorted(folder.glob("additional_chat_templates/*.jinja"))
     }
-    of_processor = folder / "chat_template.json"
-    if not (others or of_processor.is_file()):
+    of_processor = _read_processor_templates(folder)
+    if not (others or of_processor):
         return files
     config = json.loads(files.get(_CONFIG, b"{}"))
     own = _by_name(config.get("chat_template"))
     if _TEMPLATE in files:
         own["default"] = decode_text(files[_TEMPLATE])
-    if not own and of_processor.is_file():
-        others = _by_name(json.loads(of_processor.read_bytes())["chat_template"]) | others
+    for_text, for_images = own.get("default", ""), of_processor.get("default", "")
+    if not own or ("image" in for_images and "image" not in for_text):
+        others = of_processor | others
+        if "tools" in for_text and "tools" not in for_images:  # as in Qwen2.5-VL
+            own.setdefault("tool_use", for_text)
     if not others:
         return files
     config["chat_template"] = [{"name": n, "template": t} for n, t in (own | others).items()]
     kept = {name: data for name, data in files.items() if name != _TEMPLATE}
     return kept | {_CONFIG: json.dumps(config).encode()}
+
+
+def _read_processor_templates(folder: Path) -> dict[str, str]:
+    templates: dict[str, str] = {}
+    for name in "processor_config.json", "chat_template.json":
+        if (path := folder / name).is_file():
+            templates |= _by_name(dict(json.loads(path.read_bytes())).get("chat_template"))
+    return templates
 
 
 def _by_name(templates: Any) -> dict[str, str]:

@@ -34,7 +34,7 @@ def load_engine(checkpoint: Checkpoint, settings: EngineSettings) -> Engine:
 
         return VllmEngine(checkpoint, settings)
 
-    require_extra("transformers", "torch")
+    require_extra("transformers", "torch", "PIL")
     from tokenwire_worker.engines.transformers.engine import TransformersEngine
 
     return TransformersEngine(checkpoint, settings)

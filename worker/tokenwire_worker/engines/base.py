@@ -4,10 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
+
+if TYPE_CHECKING:  # it needs Pillow, which only the engines' extras bring
+    from tokenwire_worker.images.store import ImageStore, StoredImage
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,22 @@ class EngineSettings:
     cache_gib: float | None = None
     trust_remote_code: bool = False
     vllm_arguments: Sequence[str] = ()
+
+
+class TokenCount(NamedTuple):
+    """An image's layout, for an engine that needs to know only how many tokens it takes."""
+
+    num_tokens: int
+
+
+class MissingImages(RequestError):
+    """The error for images that came without data, and are not in the store."""
+
+    def __init__(self, indexes: Sequence[int]) -> None:
+        names = ", ".join(f"images[{index}]" for index in indexes)
+        message = f"This worker needs the data of {names}."
+        super().__init__(message, "images", pb.ERROR_CODE_IMAGE_MISSING)
+        self.indexes = indexes
 
 
 @dataclass(slots=True)
@@ -48,7 +67,9 @@ class Output:
     def from_exception(cls, key: int, error: Exception) -> "Output":
         """Turns an exception into the failure of one request. An unexpected one is logged."""
         if isinstance(error, RequestError):
-            return cls.failure(key, error.code, str(error))
+            missing = error.indexes if isinstance(error, MissingImages) else ()
+            cause = pb.Error(code=error.code, message=str(error), missing_images=missing)
+            return cls(key, finish_reason=pb.FINISH_REASON_ERROR, error=cause)
         log.error("The engine failed on a request", exc_info=error)
         return cls.failure(key, pb.ERROR_CODE_INTERNAL, first_line(error))
 
@@ -84,6 +105,24 @@ class Engine(Protocol):
         Calls `report` on the event loop after every step, even one with no output, since that is
         how a long prefill is told from a hang; and when a cancel leaves it idle, for the load.
         """
+
+
+class SeeingEngine(Engine, Protocol):
+    """What the worker also asks of an engine that declares FEATURE_IMAGES."""
+
+    @property
+    def images(self) -> "ImageStore[Any]":
+        """The store in which its requests' images are decoded and measured."""
+
+    def submit(
+        self, key: int, request: pb.GenerateRequest, images: "Sequence[StoredImage[Any]]" = ()
+    ) -> None:
+        """Takes a request with one of `images` for each placeholder, and reports its length."""
+
+
+def count_prompt_tokens(request: pb.GenerateRequest, images: "Sequence[StoredImage[Any]]") -> int:
+    """The length of a prompt once each image's tokens have replaced its placeholder."""
+    return len(request.prompt_ids) + sum(image.layout.num_tokens - 1 for image in images)
 
 
 def first_line(error: BaseException | str) -> str:

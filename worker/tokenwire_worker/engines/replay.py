@@ -2,17 +2,29 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from tokenwire_common.commands import require_extra
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
-from tokenwire_worker.engines.base import Output, ReportStep
+from tokenwire_worker.engines.base import Output, ReportStep, TokenCount, count_prompt_tokens
 from tokenwire_worker.engines.replay_script import Reply, read_script
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from tokenwire_worker.images.store import StoredImage
+
+log = logging.getLogger(__name__)
+
 _PREFILL_CHUNK_S = 0.1
+_PATCH_PIXELS = 32
 # For a config that leaves its sizes to a model class, which this engine does not load.
 _DEFAULT_SIZES = ModelSizes(context_length=1 << 17, vocab_size=1 << 20)
 
@@ -27,11 +39,13 @@ class _Playback:
     max_tokens: int
     first_token_at: float
     num_logprobs: int | None
+    prefill: pb.Prefill | None  # what its first output reports
 
     def advance(self, num_tokens: int) -> Output:
         start, sequence = self.position, self.reply.sequence
         self.position = min(start + num_tokens, self.max_tokens)
-        output = Output(self.key, sequence[start : self.position])
+        output = Output(self.key, sequence[start : self.position], prefill=self.prefill)
+        self.prefill = None
         if (num_top := self.num_logprobs) is not None:
             output.logprobs = [self.reply.logprobs_of(token, num_top) for token in output.token_ids]
         if self.position >= len(sequence):
@@ -57,6 +71,14 @@ class ReplayEngine:
         self.model.features.extend(map(pb.Feature.Value, self._script.features))
         if self.model.max_audio_samples:  # every transcription uses these
             self.model.features.extend([pb.FEATURE_LOGPROBS, pb.FEATURE_ALLOWED_RANGES])
+        if self._script.image_token_id is not None:
+            require_extra("transformers", "PIL")
+            from tokenwire_worker.images.store import ImageStore
+
+            self.images = ImageStore(_count_patches)
+            self.model.features.append(pb.FEATURE_IMAGES)
+            self.model.image_token_id = self._script.image_token_id
+            self.model.max_images = self._script.max_images
         self._prefilling: dict[int, _Playback] = {}  # in order of their first token
         self._decoding: dict[int, _Playback] = {}
         self._next_tick_at = math.inf
@@ -65,7 +87,9 @@ class ReplayEngine:
     async def start(self) -> None:
         pass
 
-    def submit(self, key: int, request: pb.GenerateRequest) -> None:
+    def submit(
+        self, key: int, request: pb.GenerateRequest, images: "Sequence[StoredImage[Any]]" = ()
+    ) -> None:
         reply = self._script.choose_reply(request)
         prefill_s = self._script.prefill_s if reply.prefill_s is None else reply.prefill_s
         self._prefilling[key] = _Playback(
@@ -75,6 +99,7 @@ class ReplayEngine:
             max_tokens=request.max_tokens,
             first_token_at=time.monotonic() + prefill_s,
             num_logprobs=request.logprobs if request.HasField("logprobs") else None,
+            prefill=_show_images(request, images) if images else None,
         )
         if self._script.replies:  # whose delays may differ
             in_order = sorted(self._prefilling.values(), key=lambda each: each.first_token_at)
@@ -129,3 +154,14 @@ class ReplayEngine:
         elif self._next_tick_at == math.inf:
             self._next_tick_at = now + step_s
         return outputs
+
+
+async def _count_patches(_: str, pixels: "Image.Image") -> TokenCount:
+    return TokenCount(math.prod(math.ceil(side / _PATCH_PIXELS) for side in pixels.size))
+
+
+def _show_images(request: pb.GenerateRequest, images: "Sequence[StoredImage[Any]]") -> pb.Prefill:
+    """Logs the images that a model would have seen, and reports the prompt's length with them."""
+    log.info("A request shows the images %s", " ".join(image.digest.hex() for image in images))
+    length = count_prompt_tokens(request, images)
+    return pb.Prefill(prompt_tokens=length, processed_tokens=length + len(request.resumed_ids))

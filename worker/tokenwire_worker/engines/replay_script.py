@@ -9,7 +9,7 @@ import msgspec
 from tokenwire_common.commands import StartupError
 from tokenwire_common.text_files import decode_text
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import BYTES_PER_SAMPLE, RequestError, check_token_ids
+from tokenwire_protos.validation import BYTES_PER_SAMPLE, MAX_IMAGES, RequestError, check_token_ids
 
 _TokenId = Annotated[int, msgspec.Meta(ge=0)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0)]
@@ -58,6 +58,8 @@ class Script(msgspec.Struct, forbid_unknown_fields=True):
     capacity: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 16_384  # what routers are told
     # More for it to declare. It never reads a grammar, so the sequences have to fit.
     features: list[Literal["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]] = []
+    image_token_id: _TokenId | None = None  # given this placeholder, it takes images
+    max_images: Annotated[int, msgspec.Meta(ge=1, le=MAX_IMAGES)] = MAX_IMAGES
 
     def choose_reply(self, request: pb.GenerateRequest) -> Reply:
         """Gives the first reply that fits the request, or else the sequence that its seed picks."""

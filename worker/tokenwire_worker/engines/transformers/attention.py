@@ -125,7 +125,10 @@ class PackedBatch:
             queries, positions, slots = (
                 upload(x, self._device) for x in (queries, positions, slots)
             )
-            mask = _make_mask(queries, positions, window, dtype)
+            horizons, lead = queries, chunks[0]
+            if (images := lead.sequence.images) and lead.num_tokens > 1:
+                horizons = upload(images.find_horizons(lead.start, lead.end, window), self._device)
+            mask = _make_mask(queries, horizons, positions, window, dtype)
             yield _AttentionGroup(slice(row, row + queries.numel()), slots, len(chunks), mask)
             row += queries.numel()
 
@@ -162,13 +165,16 @@ def _num_visible(chunk: Chunk, window: int | None) -> int:
 
 
 def _make_mask(
-    queries: Tensor, keys: Tensor, window: int | None, dtype: torch.dtype
+    queries: Tensor, horizons: Tensor, keys: Tensor, window: int | None, dtype: torch.dtype
 ) -> Tensor | None:
-    """Builds the additive causal mask from query and key positions, both [request, position]."""
+    """Builds the additive mask from query and key positions, all [request, position].
+
+    A query sees up to its horizon, which is its own position except inside some models' images.
+    """
     if queries.numel() == 1:
         return None
     queries, keys = queries[:, None, :, None], keys[:, None, None, :]
-    hidden = keys > queries
+    hidden = keys > horizons[:, None, :, None]
     if window:
         hidden |= keys <= queries - window
     return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)

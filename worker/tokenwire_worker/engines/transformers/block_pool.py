@@ -3,7 +3,7 @@
 import hashlib
 from array import array
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 BLOCK_SIZE = 16
 
@@ -12,12 +12,18 @@ def count_blocks(num_tokens: int) -> int:
     return -(-num_tokens // BLOCK_SIZE)
 
 
-def extend_block_hashes(block_hashes: list[bytes], token_ids: list[int], salt: bytes) -> None:
-    """Appends a hash for each new full block, which covers its tokens and all before them."""
+def extend_block_hashes(
+    block_hashes: list[bytes], token_ids: list[int], salt: bytes, block_salts: Mapping[int, bytes]
+) -> None:
+    """Appends a hash for each new full block, which covers its tokens and all before them.
+
+    `block_salts` has, by a block's index, what else its contents depend on.
+    """
     for index in range(len(block_hashes), len(token_ids) // BLOCK_SIZE):
         block = array("I", token_ids[index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE])
         parent = block_hashes[-1] if block_hashes else salt
-        block_hashes.append(hashlib.sha256(parent + block.tobytes()).digest())
+        contents = parent + block.tobytes() + block_salts.get(index, b"")
+        block_hashes.append(hashlib.sha256(contents).digest())
 
 
 class BlockPool:

@@ -1,21 +1,25 @@
 """The step loop. Each step runs on a thread; requests join and leave between steps."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_protos.validation import MAX_IMAGES
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep
 from tokenwire_worker.engines.grammars import GrammarCompiler
 from tokenwire_worker.engines.rules import merge_ranges
 from tokenwire_worker.engines.transformers.block_pool import BlockPool
 from tokenwire_worker.engines.transformers.loading import choose_device, load_runner
+from tokenwire_worker.engines.transformers.prompt_images import ImageLayout
 from tokenwire_worker.engines.transformers.request_state import RequestState
 from tokenwire_worker.engines.transformers.sampler import sample
 from tokenwire_worker.engines.transformers.scheduler import Chunk, Scheduler
 from tokenwire_worker.engines.transformers.whisper import load_whisper
+from tokenwire_worker.images.store import StoredImage
 
 CAPACITY = 64
 _FEATURES = (
@@ -46,6 +50,10 @@ class TransformersEngine:
             pool = BlockPool(self._runner.cache.num_blocks)
             self._scheduler = Scheduler(pool, CAPACITY, prefill_tokens)
         self.model = checkpoint.describe("transformers", sizes, self._scheduler.capacity, _FEATURES)
+        if vision := self._runner.vision:
+            self.images = vision.store
+            self.model.features.append(pb.FEATURE_IMAGES)
+            self.model.image_token_id, self.model.max_images = vision.placeholder, MAX_IMAGES
         self._grammars = GrammarCompiler(checkpoint, self.model)
         self._requests: dict[int, RequestState] = {}
 
@@ -59,8 +67,12 @@ class TransformersEngine:
     async def start(self) -> None:
         pass
 
-    def submit(self, key: int, request: pb.GenerateRequest) -> None:
-        state = RequestState(key, request, self.model)
+    def submit(
+        self, key: int, request: pb.GenerateRequest, images: Sequence[StoredImage[ImageLayout]] = ()
+    ) -> None:
+        vision = self._runner.vision
+        shown = vision.expand(request, images) if vision and images else None
+        state = RequestState(key, request, self.model, shown)
         if request.grammar.WhichOneof("kind"):
             self._compiling[key] = asyncio.create_task(self._compile(state, request))
         else:
@@ -120,6 +132,11 @@ class TransformersEngine:
     @torch.inference_mode()
     def _step(self, chunks: list[Chunk]) -> list[Output]:
         """Runs the model on the chunks, and samples a token for each that ends its sequence."""
+        outputs: list[Output] = []
+        if vision := self._runner.vision:
+            chunks, outputs = vision.encode(chunks)
+            if not chunks:
+                return outputs
         needs = [self._requests[c.sequence.key].needed_ranges for c in chunks if c.is_last]
         ranges = merge_ranges(wanted for need in needs for wanted in need) if all(needs) else None
         logits = self._runner.run(chunks, ranges)
@@ -128,7 +145,6 @@ class TransformersEngine:
             requests = [self._requests[chunk.sequence.key].sampling_state for chunk in logits]
             batch = torch.stack(list(logits.values()))
             sampled = dict(zip(logits, sample(batch, requests), strict=True))
-        outputs = []
         for chunk in chunks:
             self._scheduler.commit(chunk)
             outputs.append(self._requests[chunk.sequence.key].advance(sampled.get(chunk)))

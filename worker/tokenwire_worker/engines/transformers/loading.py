@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+)
 
 from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
 from tokenwire_worker.engines.base import GIB, EngineSettings, first_line
 from tokenwire_worker.engines.transformers.attention import KVCache
 from tokenwire_worker.engines.transformers.block_pool import BLOCK_SIZE, count_blocks
-from tokenwire_worker.engines.transformers.model_runner import ModelRunner
+from tokenwire_worker.engines.transformers.image_trial import ImageTrial
+from tokenwire_worker.engines.transformers.model_runner import ModelRunner, check_logits
 from tokenwire_worker.engines.transformers.scheduler import Chunk, TokenSequence
 
 log = logging.getLogger(__name__)
@@ -38,8 +43,9 @@ def load_runner(
     checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, capacity: int
 ) -> tuple[ModelRunner, ModelSizes]:
     """Loads the model runner with its cache, and cuts the context length to what fits."""
-    model = load_model(checkpoint, device, settings, AutoModelForCausalLM)
+    model = load_model(checkpoint, device, settings, _choose_auto_class(checkpoint))
     config = model.config.get_text_config()
+    image_trial = ImageTrial(model, checkpoint.folder, settings.trust_remote_code)
     try:
         runner = _make_verified_runner(model, config.vocab_size)
     except Exception as error:  # a model that is not made for this can fail in any way
@@ -47,6 +53,7 @@ def load_runner(
             f"The transformers engine cannot batch {type(model).__name__}: {first_line(error)}. "
             "Try --engine vllm."
         ) from error
+    image_trial.run(runner)
 
     length = find_context_length(config.to_dict()) or _DEFAULT_CONTEXT_LENGTH
     tokens_that_fit = cache_budget_bytes(model, settings) // runner.cache.bytes_per_token
@@ -69,6 +76,14 @@ def choose_dtype(checkpoint: Checkpoint, device: torch.device, wanted: str) -> s
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return "float32" if checkpoint.fails_in_float16 else "float16"
     return "bfloat16"
+
+
+def _choose_auto_class(checkpoint: Checkpoint) -> Any:
+    """Gives the class that loads the model. The causal one lacks most of those that see."""
+    sees = checkpoint.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    if sees and checkpoint.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def load_model(
@@ -117,9 +132,7 @@ def _make_verified_runner(model: PreTrainedModel, vocab_size: int) -> ModelRunne
     ]
     for start, end in (0, 3), (3, _TRIAL_TOKENS - 1), (_TRIAL_TOKENS - 1, _TRIAL_TOKENS):
         logits = runner.run([Chunk(sequence, start, end) for sequence in sequences], ranges=None)
-    error = (torch.stack(list(logits.values())) - expected).norm() / expected.norm()
-    if not error < (1e-3 if model.dtype == torch.float32 else 0.1):
-        raise NotImplementedError("its answers change when requests share a step")
+    check_logits(torch.stack(list(logits.values())), expected, model.dtype)
     return runner
 
 

@@ -14,6 +14,7 @@ from tokenwire_worker.engines.transformers.attention import (
 )
 from tokenwire_worker.engines.transformers.scheduler import Chunk
 from tokenwire_worker.engines.transformers.transfer import upload
+from tokenwire_worker.engines.transformers.vision import Vision
 
 
 class PartialHead(nn.Module):
@@ -43,6 +44,7 @@ class ModelRunner:
     def __init__(self, model: PreTrainedModel, num_blocks: int) -> None:
         self.cache = KVCache(num_blocks)
         self.windows: set[int | None] = set()
+        self.vision: Vision | None = None
         self._model = model
         self._device = model.device
         head = model.get_output_embeddings()
@@ -50,7 +52,10 @@ class ModelRunner:
             raise NotImplementedError("its output head is not a plain linear layer")
         self._head = PartialHead(head)
         model.set_output_embeddings(self._head)
-        model.set_attn_implementation(self.attention)
+        if "text_config" in model.config.sub_configs:  # a vision encoder keeps its own attention
+            model.set_attn_implementation({"text_config": self.attention})
+        else:
+            model.set_attn_implementation(self.attention)
 
     @torch.inference_mode()
     def run(self, chunks: Sequence[Chunk], ranges: Sequence[range] | None) -> dict[Chunk, Tensor]:
@@ -77,14 +82,20 @@ class ModelRunner:
         self, batch: PackedBatch, token_ids: Tensor, positions: Tensor, kept_rows: Tensor
     ) -> Tensor:
         """Gives the logits of the kept rows of the packed tokens."""
+        inputs = {"input_ids": token_ids[None], "position_ids": positions[None]}
+        if self.vision:
+            inputs |= self.vision.make_arguments(batch.chunks)
         logits: Tensor = self._model(
-            input_ids=token_ids[None],
-            position_ids=positions[None],
-            logits_to_keep=kept_rows,
-            use_cache=False,
-            packed_batch=batch,
+            **inputs, logits_to_keep=kept_rows, use_cache=False, packed_batch=batch
         ).logits
         return logits[0]
 
     def _tensor(self, values: list[int]) -> Tensor:
         return upload(torch.tensor(values, dtype=torch.long), self._device)
+
+
+def check_logits(logits: Tensor, expected: Tensor, dtype: torch.dtype) -> None:
+    """Raises unless a trial's logits are the model's own, but for rounding in `dtype`."""
+    error = (logits - expected).norm() / expected.norm()
+    if not error < (1e-3 if dtype == torch.float32 else 0.1):
+        raise NotImplementedError("its answers change when requests share a step")

@@ -6,6 +6,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.engines.base import Output
 from tokenwire_worker.engines.rules import hashed_cache_salt, prefill_ids, stop_ids
+from tokenwire_worker.engines.transformers.prompt_images import PromptImages
 from tokenwire_worker.engines.transformers.sampler import SampledToken
 from tokenwire_worker.engines.transformers.sampling_state import SamplingState
 from tokenwire_worker.engines.transformers.scheduler import TokenSequence
@@ -14,11 +15,17 @@ from tokenwire_worker.engines.transformers.scheduler import TokenSequence
 class RequestState:
     """One request in the engine: its tokens, its sampling state and its stop conditions."""
 
-    def __init__(self, key: int, request: pb.GenerateRequest, model: pb.Model) -> None:
+    def __init__(
+        self,
+        key: int,
+        request: pb.GenerateRequest,
+        model: pb.Model,
+        images: PromptImages | None = None,
+    ) -> None:
         salt = hashed_cache_salt(request).encode()
         if audio := request.audio:  # every token's keys and values depend on it
             salt += hashlib.sha256(audio).digest()
-        self.sequence = TokenSequence(key, prefill_ids(request), salt, audio)
+        self.sequence = TokenSequence(key, prefill_ids(request), salt, audio, images)
         self.sampling_state = SamplingState(request, model)
         self._request = request
         self._stop_ids = stop_ids(request, model)
@@ -47,6 +54,8 @@ class RequestState:
         if processed <= previous.processed_tokens:
             return None
         self._prefill = pb.Prefill(cached_tokens=previous.cached_tokens, processed_tokens=processed)
+        if self.sequence.images:
+            self._prefill.prompt_tokens = len(self._request.prompt_ids)
         return self._prefill
 
     def _add_token(self, sampled: SampledToken, output: Output) -> None:

@@ -11,6 +11,7 @@ from tokenwire_worker.engines.transformers.block_pool import (
     count_blocks,
     extend_block_hashes,
 )
+from tokenwire_worker.engines.transformers.prompt_images import PromptImages
 
 _MIN_CHUNK_TOKENS = 32
 
@@ -23,6 +24,7 @@ class TokenSequence:
     token_ids: list[int]
     salt: bytes = b""  # only sequences with the same salt share blocks
     audio: bytes = b""  # what its tokens are a transcript of
+    images: PromptImages | None = None
     num_computed: int = 0
     num_cached: int = 0
     block_table: list[int] = field(default_factory=list)
@@ -31,6 +33,10 @@ class TokenSequence:
     @property
     def num_pending(self) -> int:
         return len(self.token_ids) - self.num_computed
+
+    def hash_new_blocks(self) -> None:
+        block_salts = self.images.block_salts if self.images else {}
+        extend_block_hashes(self.block_hashes, self.token_ids, self.salt, block_salts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +91,7 @@ class Scheduler:
         """Records that a chunk is now in the cache."""
         sequence = chunk.sequence
         sequence.num_computed = chunk.end
-        extend_block_hashes(sequence.block_hashes, sequence.token_ids, sequence.salt)
+        sequence.hash_new_blocks()
         for index in range(chunk.start // BLOCK_SIZE, chunk.end // BLOCK_SIZE):
             self._pool.cache_block(sequence.block_table[index], sequence.block_hashes[index])
 
@@ -172,5 +178,5 @@ def _cacheable_hashes(sequence: TokenSequence) -> list[bytes]:
 
     The last token is always computed, because its logits are not in the cache.
     """
-    extend_block_hashes(sequence.block_hashes, sequence.token_ids, sequence.salt)
+    sequence.hash_new_blocks()
     return sequence.block_hashes[: (len(sequence.token_ids) - 1) // BLOCK_SIZE]

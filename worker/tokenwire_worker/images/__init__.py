@@ -1,0 +1,1 @@
+"""Receives, decodes and keeps the images of requests. It needs Pillow."""
