@@ -100,9 +100,11 @@ def count_sessions(router):
     return metric(get(router, "/metrics").body.decode(), "tokenwire_realtime_sessions")
 
 
-def test_an_event_that_is_too_large_closes_the_session(talk):
+def test_a_large_event_is_refused_and_one_that_no_append_needs_closes_the_session(talk):
+    talk.send("conversation.item.create", item=message("x" * 2**20))
+    assert talk.expect("error")["error"]["code"] == "request_too_large"
     with suppress(ConnectionClosed):
-        talk.send("conversation.item.create", item=message("x" * 2**20))
+        talk.send("input_audio_buffer.append", audio="A" * (22 << 20))
     with pytest.raises(ConnectionClosed):
         talk.receive()
 

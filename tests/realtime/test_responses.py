@@ -185,7 +185,8 @@ def test_text_is_read_aloud_only_when_that_is_asked_for(talk):
         assert audio_in(events)
         return "".join(deltas(events, "output_audio_transcript"))
 
-    assert transcript(instructions=READ_ALOUD) == "What is two and two?"
+    for instructions in (READ_ALOUD, "You are a text-to-speech renderer. Add nothing."):
+        assert transcript(instructions=instructions) == "What is two and two?"
     assert transcript(instructions="Answer the user.") == transcript() == REPLY
 
 

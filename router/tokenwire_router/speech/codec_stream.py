@@ -35,6 +35,12 @@ class Playback:
         self.num_underruns += now > self.underrun_at
         self.underrun_at = max(self.underrun_at, now) + seconds / self.speed
 
+    def postpone(self, seconds: float) -> None:
+        """Takes it that the listener could begin only that much later."""
+        if self.started_at is not None and self.underrun_at is not None:
+            self.started_at += seconds
+            self.underrun_at += seconds
+
     def buffered_s(self, now: float) -> float:
         """How long the listener can play on with what it has."""
         return 0 if self.underrun_at is None else max(0, self.underrun_at - now)

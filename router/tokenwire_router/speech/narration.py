@@ -136,7 +136,9 @@ class Narration:
         """Passes encoded audio to the sink. There is none if the encoder writes to a file."""
         if data:
             if self._playback.is_live:
-                context = self._permit.context
+                context, ready_at = self._permit.context, time.monotonic()
+                await self._sink.wait_for_listener()
+                self._playback.postpone(time.monotonic() - ready_at)
                 context.first_audio_at = context.first_audio_at or time.monotonic()
                 context.num_underruns = self._playback.num_underruns
             await self._sink.write_audio(data)

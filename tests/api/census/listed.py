@@ -123,9 +123,7 @@ HARMLESS = {
         "It is repeated in an error, which needs no struct": "event_id",
         "Both models were trained on noisy audio, and take it as it comes": "noise_reduction[*",
         "A transcript is sent whole, as soon as there is one": "transcription.delay",
-        "The part's transcript is read, and audio without one is refused": "_audio].audio",
-        "It belongs to another type of part": "_text].audio ].detail ].image_url",
-        "It has only one value": "format[audio/pcm].rate",
+        "It belongs to another type of part": "].detail ].image_url",
         "Items are deleted only when the context is full, and the client is told of each": """
             truncation[retention_ratio]*
         """,

@@ -12,7 +12,10 @@ from tokenwire_router.api.realtime.response import Response, ResponseRequest
 from tokenwire_router.api.realtime.settings import SessionSettings
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind, bad_request
-from tokenwire_router.runtime.limits import MAX_RESPONSES_PER_SESSION
+from tokenwire_router.runtime.limits import MAX_RESPONSES_PER_SESSION, MAX_TURN_WAIT_MS
+
+# A microphone that stops sending in a pause must not keep the answer's places for good.
+_PREPARED_FOR_S = MAX_TURN_WAIT_MS / 1000
 
 
 class Responder:
@@ -61,6 +64,8 @@ class Responder:
         if not self.speaker and len(self.running) < MAX_RESPONSES_PER_SESSION:
             items = [*self._history.items, draft]
             self._prepared = self._start(ResponseFields(), self._settings.options, items)
+            expiry = asyncio.get_running_loop().call_later(_PREPARED_FOR_S, self._expire, draft)
+            self._prepared.task.add_done_callback(lambda _: expiry.cancel())
 
     def abandon(self) -> None:
         """Cancels the prepared answer, of which the client has seen nothing."""
@@ -109,6 +114,10 @@ class Responder:
         for task in tasks:
             task.cancel()
         return tasks
+
+    def _expire(self, draft: Item) -> None:
+        if self._prepared and self._prepared.request.items[-1] is draft:
+            self.abandon()
 
     def _make_room(self, fields: ResponseFields, options: Options) -> None:
         joins_conversation = fields.conversation == "auto"

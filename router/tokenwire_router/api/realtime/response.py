@@ -221,7 +221,7 @@ class Response:
             "max_output_tokens": options.max_output_tokens,
             "audio": {"output": {"format": audio_format, "voice": audio.voice_name}},
             "metadata": self.request.metadata,
-            "usage": self._usage,
+            "usage": None if status == "in_progress" else self._usage,
         }
 
 
