@@ -77,7 +77,7 @@ check-gpu: $(if $(GPU_PYTHON),,install)
 	PYTHONPATH=protos:common:router:worker $(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.check_gpu $(ARGS)
 
 chaos: install
-	$(BIN)/python -m tests.fleet.chaos $(SEED)
+	$(BIN)/python -m tests.fleet.chaos $(SEED) $(ARGS)
 
 # ---- Benchmarks ----
 
