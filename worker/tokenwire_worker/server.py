@@ -128,4 +128,4 @@ class WorkerServer:
         if self._stop_at is None:
             return False
         is_late = asyncio.get_running_loop().time() >= self._stop_at
-        return is_late or not self._dispatcher.num_requests
+        return is_late or self._dispatcher.is_idle

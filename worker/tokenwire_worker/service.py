@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_protos.transport import split_files
@@ -35,6 +36,8 @@ class WorkerService:
     async def _read_commands(self, commands: AsyncIterator[pb.Commands], outbox: Outbox) -> None:
         try:
             async for batch in commands:
+                if batch.HasField("has_more"):
+                    self._dispatcher.set_has_more(outbox, batch.has_more)
                 for submit in batch.submits:
                     self._dispatcher.submit(outbox, submit.handle, submit.request)
                 for handle in batch.cancels:
@@ -66,7 +69,7 @@ class WorkerService:
     async def Describe(
         self, request: pb.DescribeRequest, context: RpcContext
     ) -> pb.DescribeResponse:
-        return pb.DescribeResponse(models=[self._dispatcher.model])
+        return pb.DescribeResponse(models=[self._dispatcher.model], version=version("tokenwire"))
 
     async def GetTokenizer(self, request: pb.GetTokenizerRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):
