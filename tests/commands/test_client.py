@@ -171,8 +171,9 @@ def test_status_shows_each_worker_and_fails_unless_ready(cluster):
     rows = {
         line.split()[0]: line.split()[1:] for line in result.stdout.decode().splitlines() if line
     }
-    assert rows[worker.address] == ["ready", "re", "[2Jplay", "replay", "0", "of", "16384", "0%"]
-    assert rows[absent][0] == "down" and "refused" in rows[absent]
+    assert rows[worker.address][:5] == ["ready", "re", "[2Jplay", "-", "replay"]
+    assert rows[worker.address][6:] == ["0", "of", "16384", "0%"]
+    assert rows[absent][:2] == ["is", "down:"] and "refused." in rows[absent]
     assert result.returncode == 0
 
     worker.kill()

@@ -1,15 +1,19 @@
+import argparse
 import random
 import statistics
 import sys
 
-from tests.fleet.chaos.run import Plan, run_chaos
+from tests.fleet.chaos.run import QUICK, Plan, run_chaos
 
 MAX_PAUSE_S = 0.25
 MAX_MEMORY_GROWTH = 1.15
 
-seed = int(sys.argv[1]) if sys.argv[1:] else random.randrange(10_000)
-print(f"Seed {seed}. This takes about three minutes.")
-outcome = run_chaos(Plan(seed))
+parser = argparse.ArgumentParser()
+parser.add_argument("seed", type=int, nargs="?", default=random.randrange(10_000))
+parser.add_argument("--quick", action="store_true", help="fewer streams and faults")
+arguments = parser.parse_args()
+print(f"Seed {arguments.seed}. This takes {'a minute' if arguments.quick else 'some minutes'}.")
+outcome = run_chaos(Plan(arguments.seed, **QUICK if arguments.quick else {}))
 for name, count in sorted(outcome.counts.items()):
     print(f"{count:6} {name}")
 pauses = outcome.pauses_after_kills

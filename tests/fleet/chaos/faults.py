@@ -1,4 +1,8 @@
-"""The fleet under test, and what is done to it. Each fault returns once all is well again."""
+"""The fleet under test, and what is done to it. Each fault returns once all is well again.
+
+A stream is promised to outlive two lost workers, which is the most that one fault costs it. So the
+next begins only when the streams that met the last loss have ended.
+"""
 
 import itertools
 import json
@@ -6,12 +10,16 @@ import math
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+
+import openai
 
 from tests.fleet.proxy import Proxy
 from tests.fleet.streams import model_with_another_template
+from tests.fleet.worker_that_crashes import EXITS_AT_ONCE, HANGS, start_fragile_worker
 from tests.support.chat_models import CHAT_MODELS
-from tests.support.clients import worker_states
+from tests.support.clients import sdk, worker_states
 from tests.support.processes import free_port, wait_until
 from tests.support.speech import add_reference_voice, codec_process, replay_speech_worker, utterance
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S
@@ -24,6 +32,7 @@ CALLS = [
 ]
 REPLIES = [*TEXTS, *DOCUMENTS, *CALLS]  # by seed
 PATIENCE_S = 120
+LOSE_NO_WORKER = {"drain", "pause", "upgrade_template", "kill_codec"}
 
 
 class Slot:
@@ -41,16 +50,17 @@ class Fleet:
     def __init__(self, cluster, plan, dice):
         self.fault = None  # the name of the latest
         self.has_failover = threading.Event()  # clients set it
-        self.codec_killed_at = self.outage_until = -math.inf
+        self.codec_killed_at = self.outage_until = self.lost_at = -math.inf
         self._cluster, self._dice = cluster, dice
-        self._upgrades = itertools.count()
+        self._upgrades, self._kills = itertools.count(), itertools.count()
         self._folder = MODEL.write(cluster.folder / "model")
 
         drain = ("--drain-timeout", 0.3)
         tokens = [MODEL.encode(reply) for reply in REPLIES]
         features = ["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]
         text = partial(
-            cluster.replay_worker,
+            start_fragile_worker,
+            cluster,
             tokens,
             *drain,
             step_s=plan.text_step_s,
@@ -72,10 +82,12 @@ class Fleet:
         self._wait_for("ready", self.slots)
 
     def kill(self):
-        self._replace(self._signal(self._pick(1), signal.SIGKILL))
+        """The first is of a text worker, whose streams show how long the pause is."""
+        slots = self._pick(1) if next(self._kills) else self._dice.sample(self._models[0], 1)
+        self._replace(self._signal(slots, signal.SIGKILL))
 
     def drain(self):
-        self._replace(self._signal(self._pick(1), signal.SIGTERM))
+        self._replace(self._signal(self._pick(1), signal.SIGTERM), is_loss=False)
 
     def pause(self):
         slots = self._signal(self._pick(1), signal.SIGSTOP)
@@ -84,7 +96,7 @@ class Fleet:
 
     def freeze(self):
         slots = self._signal(self._pick(1), signal.SIGSTOP)
-        self._wait_for("down", slots)
+        self._wait_for_loss(slots)
         self._signal(slots, signal.SIGCONT)
 
     def kill_all_but_one(self):
@@ -107,12 +119,45 @@ class Fleet:
         second.worker.signal(signal.SIGKILL)
         self._replace([first, second])
 
+    def request_that_kills(self):
+        """Its client retries it as the SDK does, and then twice more. Dead workers are replaced."""
+        fields = {
+            "model": "replay",
+            "messages": [{"role": "user", "content": f"Kill {self._dice.random()}"}],
+            "max_tokens": self._dice.randrange(EXITS_AT_ONCE, HANGS),
+            "n": self._dice.choice([1, 16]),
+        }
+
+        def ask():
+            with sdk(self.router, max_retries=2, timeout=5 * PATIENCE_S) as client:
+                try:
+                    client.chat.completions.create(**fields)
+                except openai.APIError as error:
+                    return error.code
+
+        def find_dead():
+            return [slot for slot in self._models[0] if slot.worker.process.poll() is not None]
+
+        def replace_dead():
+            killed.extend(dead := find_dead())
+            if dead:
+                self._replace(dead)
+            return tries[-1].done() and len(killed) >= 3
+
+        killed = []
+        with ThreadPoolExecutor(1) as thread:
+            tries = [thread.submit(ask) for _ in range(3)]
+            wait_until(replace_dead, 5 * PATIENCE_S, "the killer's conviction")
+        assert [each.result() for each in tries] == ["kills_workers"] * 3
+        assert len(killed) == 3 and not find_dead()
+
     def restart_proxies(self):
         proxies = [slot.proxy for slot in self.slots if slot.proxy]
         num_joined = self.router.num_workers
         for proxy in proxies:
             proxy.drop_connections()
         wait_until(lambda: self.router.num_workers >= num_joined + len(proxies), PATIENCE_S)
+        self.lost_at = time.monotonic()
 
     def pause_router(self):
         """For so long that every worker hangs up. New requests are refused until they are back."""
@@ -121,14 +166,14 @@ class Fleet:
         time.sleep(PING_INTERVAL_S + PING_TIMEOUT_S + 2)
         self.router.signal(signal.SIGCONT)
         wait_until(lambda: self.router.num_workers >= num_joined + len(self.slots), PATIENCE_S)
-        self.outage_until = time.monotonic()
+        self.outage_until = self.lost_at = time.monotonic()
 
     def upgrade_template(self):
         comment = f"upgrade-{next(self._upgrades)}"
         model = model_with_another_template(self._cluster, comment, self._folder)
         for slot in self._models[0]:
             slot.start = partial(slot.start, model=model)
-            self._replace(self._signal([slot], signal.SIGTERM))
+            self._replace(self._signal([slot], signal.SIGTERM), is_loss=False)
 
     def kill_codec(self):
         num_starts = self.router.log.count("as process")
@@ -145,13 +190,17 @@ class Fleet:
             slot.worker.signal(number)
         return slots
 
-    def _replace(self, slots):
+    def _replace(self, slots, is_loss=True):
         for slot in slots:
             slot.worker.process.wait(PATIENCE_S)
-        self._wait_for("down", slots)
+        self._wait_for_loss(slots) if is_loss else self._wait_for("down", slots)
         for slot in slots:
             slot.worker = slot.start()
         self._wait_for("ready", slots)
+
+    def _wait_for_loss(self, slots):
+        self._wait_for("down", slots)
+        self.lost_at = time.monotonic()
 
     def _wait_for(self, state, slots):
         def is_reached():

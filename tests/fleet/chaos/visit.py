@@ -13,16 +13,16 @@ class Visit:
         self.session, self.fleet, self.outcome, self.dice = session, fleet, outcome, dice
         self.habit = dice.choices(["reads", "leaves", "stalls"], [8, 1, 1])[0]
         self.turning_point = dice.randrange(6)  # how many events come before it leaves or stalls
-        self._started_at = time.monotonic()
+        self.started_at = time.monotonic()
 
     def check_lost_codec(self, code):
         """The only error that may end a stream. The router may learn of a death a little late."""
-        assert code == "codec_failed" and self.fleet.codec_killed_at > self._started_at - 1, code
+        assert code == "codec_failed" and self.fleet.codec_killed_at > self.started_at - 1, code
         return LOST_CODEC
 
     async def wait_to_retry(self, code):
         """The only refusal: while a router that was paused has no worker back yet."""
-        assert code == "no_worker" and self.fleet.outage_until > self._started_at, code
+        assert code == "no_worker" and self.fleet.outage_until > self.started_at, code
         self.outcome.counts["retries after the router's pause"] += 1
         await asyncio.sleep(0.5)
 
