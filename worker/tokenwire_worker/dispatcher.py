@@ -49,14 +49,20 @@ class Dispatcher:
         self._origins: dict[int, _Origin] = {}  # by engine key
         self._clients: dict[Outbox, dict[int, int]] = {}  # outbox -> handle -> engine key
         self._decoding: dict[int, asyncio.Task[None]] = {}  # requests that wait for their images
+        self._with_more: set[Outbox] = set()  # the clients for which a drain waits
         self._status = pb.Step()
         self._refusal: RequestError | None = None
         self._progressed_at = time.monotonic()
-        self._is_stalled = False
+        self._is_stalled = self._is_closed = False
 
     @property
     def num_requests(self) -> int:
         return len(self._origins)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no request, and no client has announced more."""
+        return not (self._origins or self._with_more)
 
     def is_stalled(self, timeout_s: float) -> bool:
         """Whether the engine has held work for `timeout_s` without making a step.
@@ -81,6 +87,14 @@ class Dispatcher:
             for handle in list(keys):
                 self.cancel(outbox, handle)
             del self._clients[outbox]
+            self._with_more.discard(outbox)
+
+    def set_has_more(self, outbox: Outbox, has_more: bool) -> None:
+        """Notes whether a client is amid work whose further requests a drain must still take."""
+        if has_more:
+            self._with_more.add(outbox)
+        else:
+            self._with_more.discard(outbox)
 
     def submit(self, outbox: Outbox, handle: int, request: pb.GenerateRequest) -> None:
         """Validates a request and gives it to the engine. A refusal goes to the outbox."""
@@ -89,7 +103,7 @@ class Dispatcher:
             return
         key, origin = next(self._keys), _Origin(outbox, handle, request.request_id)
         try:
-            self._admit()
+            self._admit(is_announced=outbox in self._with_more)
             check_request(request, self.model)
         except RequestError as error:
             _finish(origin, Output.failure(key, error.code, str(error)))
@@ -120,7 +134,7 @@ class Dispatcher:
             self._engine.cancel(key)
 
     def start_draining(self) -> None:
-        """Refuses new requests from now on, and tells every client so."""
+        """Refuses new requests from now on, but for those announced, and tells every client so."""
         self._refusal = RequestError("The worker is shutting down.", code=pb.ERROR_CODE_DRAINING)
         self._status.draining = True
         for outbox in self._clients:
@@ -128,15 +142,15 @@ class Dispatcher:
 
     def close(self, code: pb.ErrorCode.ValueType, message: str) -> None:
         """Fails every request, and ends each call once it has been told."""
-        self._refusal = RequestError(message, code=code)
+        self._refusal, self._is_closed = RequestError(message, code=code), True
         for key in list(self._origins):
             _finish(self._remove(key), Output.failure(key, code, message))
             self._engine.cancel(key)
         for outbox in self._clients:
             outbox.close(self._refusal)
 
-    def _admit(self) -> None:
-        if self._refusal:
+    def _admit(self, *, is_announced: bool = False) -> None:
+        if self._refusal and (self._is_closed or not is_announced):
             raise RequestError(str(self._refusal), code=self._refusal.code)
         if self.num_requests >= MAX_REQUESTS:
             message = f"The worker already holds its limit of {MAX_REQUESTS} requests."
