@@ -7,12 +7,13 @@ how many requests ended in each way. One emoji makes a text four times as large 
 import asyncio
 import json
 import socket
-from collections import Counter
+from collections import Counter, deque
 from contextlib import ExitStack, contextmanager, suppress
 
 import grpc
-from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect
+from websockets.client import ClientProtocol
+from websockets.frames import Frame, Opcode
+from websockets.uri import parse_uri
 
 from tests.limits.support import WORD_ID
 from tests.support.clients import (
@@ -117,32 +118,43 @@ def cancelled_chats(router, count, num_bytes=400_000):
 # Many at once. These stay for the length of a `with` block.
 
 
-def open_session(router, stack, headers=None, receive_buffer=None):
-    host, port = router.address.removeprefix("http://").split(":")
-    plain = stack.enter_context(socket.socket())
-    if receive_buffer:
-        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
-    plain.connect((host, int(port)))
-    options = {"max_size": None, "max_queue": 1, "close_timeout": 0, "ping_interval": None}
-    url = realtime_url(router, "replay")
-    session = stack.enter_context(connect(url, sock=plain, additional_headers=headers, **options))
-    stack.callback(hang_up, plain)
-    session.recv(TIMEOUT_S)
-    return session
+class PlainSession(ExitStack):
+    """A Realtime session with no thread, which reads only when asked. Leaving it hangs up."""
 
+    def __init__(self, router, headers=None, receive_buffer=None):
+        super().__init__()
+        url = parse_uri(realtime_url(router, "replay"))
+        self._socket = self.enter_context(socket.socket())
+        self._socket.settimeout(TIMEOUT_S)
+        if receive_buffer:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        self._socket.connect((url.host, url.port))
+        self._protocol, self._frames = ClientProtocol(url, max_size=None), deque()
+        handshake = self._protocol.connect()
+        handshake.headers.update(headers or {})
+        self._protocol.send_request(handshake)
+        self._socket.sendall(b"".join(self._protocol.data_to_send()))
+        assert self.receive()["type"] == "session.created"
 
-def hang_up(plain):
-    with suppress(OSError):
-        plain.shutdown(socket.SHUT_RDWR)
+    def send(self, event):
+        self._socket.sendall(Frame(Opcode.TEXT, event.encode()).serialize(mask=True))
 
+    def receive(self):
+        while not self._frames:
+            data = self._socket.recv(1 << 20)
+            assert data, "the session was closed"
+            self._protocol.receive_data(data)
+            frames = (e for e in self._protocol.events_received() if isinstance(e, Frame))
+            self._frames += [frame for frame in frames if frame.opcode is Opcode.TEXT]
+        return json.loads(self._frames.popleft().data)
 
-def add_item(session, event):
-    """Gives "kept", or the code of the refusal."""
-    session.send(event)
-    while (answer := json.loads(session.recv(TIMEOUT_S)))["type"] != "conversation.item.done":
-        if answer["type"] == "error":
-            return answer["error"]["code"]
-    return "kept"
+    def add_item(self, event):
+        """Gives "kept", or the code of the refusal."""
+        self.send(event)
+        while (answer := self.receive())["type"] != "conversation.item.done":
+            if answer["type"] == "error":
+                return answer["error"]["code"]
+        return "kept"
 
 
 def item_event(num_bytes, **fields):
@@ -155,9 +167,9 @@ def idle_sessions(router, count, headers=None):
     """Each is filled to its limit of 2 MiB, or until it is refused."""
     event, endings = item_event(690_000), Counter()
     with ExitStack() as stack:
-        sessions = [open_session(router, stack, headers) for _ in range(count)]
+        sessions = [stack.enter_context(PlainSession(router, headers)) for _ in range(count)]
         for session in sessions:
-            answers = (add_item(session, event) for _ in range(3))
+            answers = (session.add_item(event) for _ in range(3))
             endings[next((answer for answer in answers if answer != "kept"), "kept")] += 1
         yield endings, sessions
 
@@ -169,8 +181,8 @@ def deaf_sessions(router, count, headers=None):
     retrieve = json.dumps({"type": "conversation.item.retrieve", "item_id": "a"})
     with ExitStack() as stack:
         for _ in range(count):
-            session = open_session(router, stack, headers, receive_buffer=4096)
-            with suppress(ConnectionClosed):
+            session = stack.enter_context(PlainSession(router, headers, receive_buffer=4096))
+            with suppress(ConnectionError):
                 for data in [event, *[retrieve] * 100]:
                     session.send(data)
         yield Counter(sessions=count)

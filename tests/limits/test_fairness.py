@@ -1,14 +1,12 @@
 """Tenants share the byte budget and the queues for parsing, over all three edges."""
 
 import asyncio
-import json
 import re
 import select
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
-from websockets.exceptions import ConnectionClosed
 
 from tests.limits import floods, support
 from tests.limits.support import MB, completion, connect, read_reply, send_head
@@ -74,9 +72,9 @@ def test_idle_sessions_count_as_they_are_in_memory_and_leave_room_for_others(rou
     assert huge_request(router, BOB) == 200
     errors = []
     for session in sessions:
-        with suppress(ConnectionClosed):
+        with suppress(ConnectionError):
             session.send('{"type": "input_audio_buffer.clear"}')
-        if "error" in (answer := json.loads(session.recv(TIMEOUT_S))):
+        if "error" in (answer := session.receive()):
             errors.append(answer["error"]["code"])
     assert errors == ["overloaded"] * 2
 

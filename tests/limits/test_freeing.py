@@ -3,7 +3,6 @@
 import re
 import signal
 import sys
-from contextlib import ExitStack
 
 import grpc
 import pytest
@@ -78,11 +77,10 @@ def refused_event(router):
 
 
 def session_dropped_in_a_response(router):
-    with ExitStack() as stack:
-        session = floods.open_session(router, stack)
-        assert floods.add_item(session, floods.item_event(SIZE)) == "kept"
+    with floods.PlainSession(router) as session:
+        assert session.add_item(floods.item_event(SIZE)) == "kept"
         session.send('{"type": "response.create", "response": {"output_modalities": ["text"]}}')
-        next(event for event in session if "output_text.delta" in event)
+        wait_until(lambda: session.receive()["type"] == "response.output_text.delta")
 
 
 def refused_call(router):

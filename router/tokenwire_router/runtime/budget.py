@@ -18,7 +18,7 @@ from tokenwire_router.runtime.limits import (
 from tokenwire_router.runtime.memory import return_freed_memory
 
 _TRIM_THRESHOLD_BYTES = 32 << 20
-_TRIM_DELAY_S = 2
+_TRIM_DELAY_S = 1
 _UNCOUNTED_BACKLOG_BYTES = 16 << 10
 
 _size = attrgetter("num_bytes_held")
@@ -47,7 +47,7 @@ class ByteBudget:
         self._bytes_by_tenant: Counter[str] = Counter()
         self._backlogs: set[Backlog] = set()
         self._num_backlog_bytes = 0
-        self._is_trim_due = False
+        self._num_trims_due = 0
 
     def check_room(self, context: RequestContext, num_bytes: int) -> None:
         """Raises if the request could not hold a total of `num_bytes` now."""
@@ -126,9 +126,8 @@ class ByteBudget:
         if num_bytes == before:
             return
         was_heavy = before > ORDINARY_REQUEST_BYTES or self.num_bytes_held > _TRIM_THRESHOLD_BYTES
-        if was_heavy and num_bytes < before and not self._is_trim_due:
-            self._is_trim_due = True
-            asyncio.get_running_loop().call_later(_TRIM_DELAY_S, self._trim_heap)
+        if was_heavy and num_bytes < before:
+            self._trim_soon()
 
         holder.num_bytes_held = num_bytes
         self.num_bytes_held += num_bytes - before
@@ -141,9 +140,18 @@ class ByteBudget:
             self._num_backlog_bytes += num_bytes - before
             update(self._backlogs, holder)
 
+    def _trim_soon(self) -> None:
+        """Schedules two trims, as one that is already due may come before these bytes are freed."""
+        if not self._num_trims_due:
+            asyncio.get_running_loop().call_later(_TRIM_DELAY_S, self._trim_heap)
+        self._num_trims_due = 2
+
     def _trim_heap(self) -> None:
-        self._is_trim_due = False
-        asyncio.get_running_loop().run_in_executor(None, return_freed_memory)
+        loop = asyncio.get_running_loop()
+        loop.run_in_executor(None, return_freed_memory)
+        self._num_trims_due -= 1
+        if self._num_trims_due:
+            loop.call_later(_TRIM_DELAY_S, self._trim_heap)
 
 
 class Backlog:

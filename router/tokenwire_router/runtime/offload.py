@@ -88,7 +88,7 @@ _huge = BoundedExecutor("huge requests", num_threads=1, max_waiting=256)
 _slow = BoundedExecutor("slow templates", num_threads=1, max_waiting=64)
 
 
-async def offload(num_bytes: int, work: Callable[[], T], tenant: str = "default") -> T:
+async def offload(num_bytes: int, work: Callable[[], T], tenant: str) -> T:
     """Runs `work` on a thread, or at once if its input of `num_bytes` is small.
 
     Work that renders a template may be stopped and run again, so it must change nothing.

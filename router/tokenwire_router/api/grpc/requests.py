@@ -26,8 +26,8 @@ from tokenwire_router.runtime.offload import offload
 M = TypeVar("M", bound=Message)
 
 # gRPC tells a message's size only once it has all of it, so few are read at a time.
-_reading = FairSemaphore("gRPC calls", size=8, limit=MAX_WAITING_GRPC_CALLS)
-_TURN_S = 1
+_reading = FairSemaphore("gRPC calls", size=4, limit=MAX_WAITING_GRPC_CALLS)
+_TURN_S = 2
 
 
 class DeferReading(grpc.aio.ServerInterceptor):

@@ -9,7 +9,11 @@ from tokenwire_router.api.grpc.requests import DeferReading
 from tokenwire_router.api.grpc.speech import SpeechService
 from tokenwire_router.api.grpc.worker import WorkerService
 from tokenwire_router.core.router import Router
-from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S, MAX_GRPC_MESSAGE_BYTES
+from tokenwire_router.runtime.limits import (
+    GRPC_CONNECTION_AGE_S,
+    IDLE_TIMEOUT_S,
+    MAX_GRPC_MESSAGE_BYTES,
+)
 
 _HEALTH_POLL_S = 0.2
 _MAX_PENDING_CALLS = 16_384
@@ -20,7 +24,9 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_BYTES),
     # The probes would widen each call's window to megabytes, which gRPC buffers before any read.
     ("grpc.http2.bdp_probe", 0),
-    # By default gRPC silently cancels calls once 1,000 wait for the event loop to take them.
+    # By default gRPC silently cancels the calls that wait for the event loop to take them, once
+    # there are 1,000, or after 30 s.
+    ("grpc.server_max_unrequested_time_in_server", IDLE_TIMEOUT_S),
     ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
 ]

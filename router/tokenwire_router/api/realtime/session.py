@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -53,12 +54,11 @@ class Session:
         self._socket = socket
         self._settings = settings
         self._history = history = History(socket)
-        self._responder = Responder(
-            router, socket, headers, settings, history, self._hold, self._on_response_end
-        )
+        hold, on_end = _weakly(self._hold), _weakly(self._on_response_end)
+        self._responder = Responder(router, socket, headers, settings, history, hold, on_end)
         turns = partial(serving, router, "realtime:transcription", headers)
         self._microphone = Microphone(
-            router.catalog, turns, socket, history, self._responder, settings.options, self._hold
+            router.catalog, turns, socket, history, self._responder, settings.options, hold
         )
         self._num_event_bytes = 0  # of the one that is being answered, if it is large
         self._active_at = time.monotonic()
@@ -227,6 +227,17 @@ class Session:
         """Holds what the session keeps now, unless replies have made that more than there is."""
         with suppress(Failure):
             self._hold()
+
+
+def _weakly(method: Callable[..., None]) -> Callable[..., None]:
+    """A callback that does not keep its object, as a cycle would wait for the collector."""
+    reference = weakref.WeakMethod(method)
+
+    def call(*arguments: object) -> None:
+        if alive := reference():
+            alive(*arguments)
+
+    return call
 
 
 def _too_large(message: str) -> Failure:
