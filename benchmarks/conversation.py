@@ -86,12 +86,11 @@ async def one_after_another(http):
     form.add_field("file", to_wav(from_pcm(voice(1)), 24_000), filename="turn.wav")
     started_at = now()
     async with http.post("/v1/audio/transcriptions", data=form) as reply:
-        assert (text := (await reply.json())["text"]) == QUESTION
-    async with http.post(
-        CHAT, json=chat_body(messages=[{"role": "user", "content": text}])
-    ) as reply:
-        assert (text := (await reply.json())["choices"][0]["message"]["content"]) == ANSWER
-    asked = {"model": "spark", "voice": "alloy", "input": text, "response_format": "pcm"}
+        assert (await reply.json())["text"] == QUESTION
+    question = chat_body(messages=[{"role": "user", "content": QUESTION}])
+    async with http.post(CHAT, json=question) as reply:
+        assert (await reply.json())["choices"][0]["message"]["content"] == ANSWER
+    asked = {"model": "spark", "voice": "alloy", "input": ANSWER, "response_format": "pcm"}
     async with http.post(SPEECH, json=asked) as reply:
         assert await reply.content.readany()
         delay_s = SILENCE_S + now() - started_at
@@ -108,7 +107,7 @@ async def measure_delay(http, num_rounds):
     print(f"End of speech to first audio, in ms, as medians of {num_rounds} rounds:")
     print(f"  one after another {plain:6.0f}")
     print(f"  Realtime          {ours:6.0f}   ratio {ours / plain:.2f} (must reach 0.7)")
-    print(f"  the engines allow {floor:6.0f}   {ours - floor:.0f} less (aim: 30)")
+    print(f"  the engines allow {floor:6.0f}   Realtime is {ours - floor:.0f} over (aim: 30)")
 
 
 async def measure_cpu(http, router, num_turns):

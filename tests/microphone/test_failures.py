@@ -70,7 +70,7 @@ def test_a_draining_router_hears_a_turn_out_and_answers_it(cluster, hearer, writ
 
         def is_draining():
             append(talk, voice(0.1))
-            return "drain" in router.log.lower()
+            return "Stopping" in router.log
 
         wait_until(is_draining)
         append(talk, silence(1))
