@@ -72,6 +72,7 @@ def test_a_killer_and_its_retries_cost_three_workers_and_no_stream(fleet, way, n
             client.chat.completions.create(**chat_body(max_tokens=way, n=n, stream=stream))
         assert refusal.value.code == "kills_workers"
         assert refusal.value.request.headers["x-stainless-retry-count"] == "0"
+    assert any(stream.read_all().num_failovers for stream in healthy)
     for stream in healthy:
         stream.assert_whole()
     wait_until(lambda: fleet.count("down") >= 3)
@@ -115,7 +116,7 @@ def test_a_request_that_hangs_engines_is_counted_across_its_clients_timeouts(clu
 
     def is_refused():
         with suppress(openai.APITimeoutError):
-            with pytest.raises(openai.BadRequestError, match="kills_workers"):
+            with pytest.raises(openai.BadRequestError, match="Three workers were lost"):
                 client.chat.completions.create(**chat_body(max_tokens=ways.HANGS))
             return True
 
