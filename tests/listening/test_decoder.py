@@ -116,6 +116,15 @@ def test_joined_files_are_read_to_their_end():
         assert len(decode(joined)) / RATE == pytest.approx(4 * SECONDS, abs=0.7), names
 
 
+def test_what_follows_the_audio_is_no_damage():
+    picture = random.Random(0).randbytes(20_000).replace(b"\xff", b"\0")
+    for name in ("mp3", "mp3 with no length", "aac"):
+        for ending in (bytes(8192), b"TAG" + bytes(125), b"APETAGEX" + picture):
+            np.testing.assert_array_equal(
+                decode(encode(name) + ending)[: 8 * RATE], decode(encode(name))[: 8 * RATE]
+            )
+
+
 def test_a_pause_in_the_timestamps_keeps_its_time():
     paused = ffmpeg(WAV, "-af", "asetpts=PTS+gte(T\\,4)*3/TB", "-c:a", "flac", "-f", "matroska")
     samples = decode(paused)

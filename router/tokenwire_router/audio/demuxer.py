@@ -5,6 +5,7 @@ A player skips what it cannot read. A transcript made that way would lack words,
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -21,7 +22,7 @@ _MAX_LOST_S = 0.25  # joined and cut files have a frame or two that cannot be de
 _MAX_FRAMING_BYTES = 512  # between two packets
 _TAGS = (b"ID3", b"TAG")  # which joined MP3 files have between their frames
 _LATER_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
-_FRAME_COUNTS = (b"Xing", b"Info", b"VBRI")  # the headers that give an MP3 file's length
+_MP3_FRAME_COUNT = re.compile(rb".{13,38}?(?:Xing|Info)\0{3}[\1\3\5\7\x09\x0b\x0d\x0f](.{4})", re.S)
 _UNKNOWN_WAV_SIZE = 0x7F00_0000  # from here up, what programs write that stream a WAV
 _MAX_TRAILING_BYTES = 4096
 
@@ -73,7 +74,7 @@ class _TrackReader:
         self._container = container
         self._format = container.format.name.partition(",")[0]
         self._track = track
-        self._any_track_end = 0.0
+        self._any_track_end = self._longest_frame_s = 0.0
         self._due_at = (container.start_time or 0) / av.time_base  # the next frame's timestamp
         self._num_good_bytes = self._num_bad_bytes = 0
 
@@ -96,13 +97,17 @@ class _TrackReader:
                     self.seconds += pause_s
                     yield pause_s
                 duration_s = frame.samples / (frame.sample_rate or 1)
+                self._longest_frame_s = max(self._longest_frame_s, duration_s)
                 self._due_at = time + duration_s
                 self.seconds += duration_s
                 self._check_loss()
                 yield frame
-        self._check_loss()
+        if self._num_bad_bytes and not self._num_good_bytes:
+            raise bad_recording(f"The file's audio cannot be decoded. Send {USUAL_FORMATS}.")
+        if self._format != "mp3":  # which may end in padding, lyrics or a picture
+            self._check_loss()
 
-    def _decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
+    def _decode(self, packet: "av.Packet[Any]") -> list[av.AudioFrame]:
         try:
             frames = self._track.decode(packet)
         except av.FFmpegError:
@@ -122,8 +127,9 @@ class _TrackReader:
             missing_s = (self._container.duration or 0) / av.time_base - self._any_track_end
             return self.seconds + missing_s
         if self._format == "aac" and not _LATER_TAG.search(data):  # FFmpeg passes over its holes
-            return self.seconds * len(data) / max(self._num_good_bytes, 1)
-        counts_frames = self._format == "mp3" and any(tag in data[:64] for tag in _FRAME_COUNTS)
-        if counts_frames or self._format in ("aiff", "flac", "mov", "wv"):
+            return self.seconds * len(data.rstrip(b"\0")) / max(self._num_good_bytes, 1)
+        if self._format == "mp3" and (count := _MP3_FRAME_COUNT.match(data)):
+            return int.from_bytes(count[1]) * self._longest_frame_s
+        if self._format in ("aiff", "flac", "mov", "wv"):
             return float((self._track.duration or 0) * (self._track.time_base or 0))
         return 0
