@@ -18,13 +18,14 @@ import torch
 import transformers
 
 from benchmarks.listeners import count_held_listeners
-from tests.engines import tiny_models
+from tests.engines import tiny_models, tiny_vision_models
 from tests.engines.client import request
 from tests.engines.reference import Reference
 from tests.engines.whisper_models import WhisperReference, tones, write_whisper
 from tests.support.audio import chunked
 from tests.support.snac import PUBLISHED_CONFIG, random_codes, write_snac
 from tests.support.spark import write_codec, write_published_size_codec
+from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.bicodec import BiCodecDecoder
 from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, EXACT_LOOKAHEAD, bicodec_spec
 from tokenwire_router.errors import Failure, Kind
@@ -137,6 +138,22 @@ async def check_engine(name, folder, reference, cases):
     return all(results)
 
 
+async def check_images(folder, model_type):
+    """A batch of prompts with images, against the model's own logprobs on the CPU in float32."""
+    prompts, results = tiny_vision_models.make_prompts(model_type), []
+    with tiny_vision_models.seeing_model(folder, model_type) as reference:
+        # cuDNN computes the convolution that embeds the patches in TF32.
+        for dtype, limit in ("float32", 0.02), ("bfloat16", 0.3), ("float16", 0.3):
+            settings = EngineSettings("transformers", device=DEVICE, dtype=dtype, cache_gib=0.01)
+            engine, errors = load_engine(Checkpoint(str(folder)), settings), [np.inf]
+            if pb.FEATURE_IMAGES in engine.model.features:
+                outputs = await tiny_vision_models.answer(engine, reference, prompts, logprobs=5)
+                errors = tiny_vision_models.find_logprob_errors(reference, prompts, outputs)
+            what = f"With images in {dtype}, {model_type}'s largest error in a logprob"
+            results.append(report(what, max(errors), limit))
+    return all(results)
+
+
 async def speak(codec, conditioning, on_audio):
     """Two sentences, whose tokens come as a model would write them."""
     playback, rate = Playback(), codec.spec.codes_per_second
@@ -200,6 +217,7 @@ async def check(folder, counts):
         ),
         await check_language_model(folder / "model"),
         await check_whisper(folder / "whisper"),
+        *[await check_images(folder / name, name) for name in tiny_vision_models.CONFIGS],
     ]
     if not all(results):
         raise SystemExit(f"A check failed on {machine}.")

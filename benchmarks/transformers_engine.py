@@ -28,7 +28,14 @@ def make_jobs(count, seed):
 
 
 async def with_engine(engine, jobs):
-    tokens, unfinished, done = [[] for _ in jobs], set(range(len(jobs))), asyncio.Event()
+    for key, job in enumerate(jobs):
+        engine.submit(key, request(*job, ignore_eos=True))
+    return await step_until_done(engine, len(jobs))
+
+
+async def step_until_done(engine, count):
+    """The tokens of the requests that were submitted under the keys from 0 up to `count`."""
+    tokens, unfinished, done = [[] for _ in range(count)], set(range(count)), asyncio.Event()
 
     def collect(outputs, _load):
         for output in outputs:
@@ -37,8 +44,6 @@ async def with_engine(engine, jobs):
         if not unfinished:
             done.set()
 
-    for key, job in enumerate(jobs):
-        engine.submit(key, request(*job, ignore_eos=True))
     async with asyncio.TaskGroup() as tasks:
         stepping = tasks.create_task(engine.run(collect))
         await done.wait()

@@ -13,7 +13,7 @@ from tokenwire_worker.engines import load_engine
 from tokenwire_worker.engines.base import EngineSettings
 
 VOCAB_SIZE = 300
-_SIZES = {
+SIZES = {
     "vocab_size": VOCAB_SIZE,
     "hidden_size": 32,
     "intermediate_size": 48,
@@ -31,7 +31,7 @@ _SIZES = {
 
 def make_model(model_type="llama", **config):
     torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **_SIZES | config))
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | config))
 
 
 def write_model(folder, model_type="llama", **config):
@@ -42,7 +42,7 @@ def write_model(folder, model_type="llama", **config):
 
 def write_gemma_with_vision(folder):
     """Like the published 4B model, it leaves its vocabulary and context to the config class."""
-    text = {key: value for key, value in _SIZES.items() if not key.startswith(("vocab", "max_"))}
+    text = {key: value for key, value in SIZES.items() if not key.startswith(("vocab", "max_"))}
     text |= {"hidden_size": 8, "head_dim": 32, "sliding_window": 20}
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 1, "image_size": 32}

@@ -1,6 +1,7 @@
 """Pictures, and workers that see them."""
 
 import io
+import json
 import re
 import urllib.request
 from functools import cache
@@ -21,6 +22,17 @@ def vision_model_folder(weights=False):
 
     patterns = ["*.json", "model.safetensors"] if weights else ["*.json"]
     return Path(snapshot_download(VISION_MODEL, allow_patterns=patterns))
+
+
+def one_tile_model(folder):
+    """The real model, set to see each image as one tile of 64 tokens: a tile costs seconds."""
+    for path in vision_model_folder(weights=True).iterdir():
+        (folder / path.name).symlink_to(path.resolve())
+    path = folder / "preprocessor_config.json"
+    config = json.loads(path.read_text()) | {"size": {"longest_edge": 512}}
+    path.unlink()
+    path.write_text(json.dumps(config | {"do_image_splitting": False}))
+    return folder
 
 
 def save(image, format="PNG", **options):

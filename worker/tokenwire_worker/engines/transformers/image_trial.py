@@ -1,5 +1,6 @@
 """Tries an image at start-up, since a model that is given one wrongly raises no error."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,10 +53,10 @@ class ImageTrial:
         if self._expected is None:
             return
         with _or_text_only():
-            runner.vision = vision = Vision(self._encoder, self._model.device)
-            check_logits(self._run_packed(runner, vision), self._expected, self._model.dtype)
-            return
-        runner.vision = None
+            vision, trial_runner = Vision(self._encoder, self._model.device), copy.copy(runner)
+            logits = self._run_packed(trial_runner, vision)
+            check_logits(logits, self._expected, self._model.dtype)
+            runner.vision = vision
 
     def _run_packed(self, runner: ModelRunner, vision: Vision) -> torch.Tensor:
         """Gives the prompt's logits, from chunks that cut its image, beside another request."""
@@ -69,7 +70,7 @@ class ImageTrial:
             raise NotImplementedError("an image's tokens are outside the vocabulary")
 
         blocks = list(range(count_blocks(len(token_ids)) + 1))
-        runner.cache = KVCache(len(blocks))
+        runner.cache, runner.vision = KVCache(len(blocks)), vision
         sequence = TokenSequence(0, token_ids, block_table=blocks[1:], images=images)
         neighbour = TokenSequence(1, [self._encoder.feature_token], block_table=blocks[:1])
         start = 0

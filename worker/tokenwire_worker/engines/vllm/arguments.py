@@ -36,6 +36,7 @@ REFUSED_ARGUMENTS = {
 
 # Given the cache's size, vLLM takes what it needs, but still checks that this share is free.
 _MIN_GPU_MEMORY_UTILIZATION = 0.01
+_IMAGES_ONLY = {"video": 0, "audio": 0}
 
 
 class _Parser(FlexibleArgumentParser):
@@ -69,7 +70,8 @@ def _choose_defaults(checkpoint: Checkpoint, settings: EngineSettings) -> dict[s
         "trust_remote_code": settings.trust_remote_code,
         "max_model_len": -1,  # the longest that fits the cache
         # Room for an encoder is kept only where requests carry its input.
-        "language_model_only": not checkpoint.family.max_audio_samples,
+        "limit_mm_per_prompt": {} if checkpoint.family.max_audio_samples else _IMAGES_ONLY,
+        "mm_processor_cache_gb": 2,  # of which there are three, one of them for measuring
     }
     lacks_bfloat16 = torch.bfloat16 not in current_platform.supported_dtypes
     if settings.dtype == "auto" and lacks_bfloat16 and checkpoint.fails_in_float16:

@@ -1,7 +1,7 @@
 """Regroups vLLM's one stream per request into one report per engine step."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
@@ -13,7 +13,7 @@ from tokenwire_common.grammars import check_grammar
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
 from tokenwire_worker.checkpoint import Checkpoint
-from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep, first_line
+from tokenwire_worker.engines.base import EngineSettings, Output, ReportStep, TokenCount, first_line
 from tokenwire_worker.engines.grammars import GrammarCompiler
 from tokenwire_worker.engines.rules import (
     NO_TOKEN_ALLOWED,
@@ -24,9 +24,21 @@ from tokenwire_worker.engines.rules import (
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
 from tokenwire_worker.engines.vllm.translation import to_output, to_sampling_params
 from tokenwire_worker.engines.vllm.trial import resumes_grammars
+from tokenwire_worker.engines.vllm.vision import VllmVision
 from tokenwire_worker.engines.vllm.whisper import render_whisper
+from tokenwire_worker.images.store import StoredImage
 
 _LIVENESS_POLL_S = 1
+_IMAGE_RETRIES = 2
+
+_Images = Sequence[StoredImage[TokenCount]]
+
+
+class _ImageNotSent(Exception):
+    """vLLM took its engine to have an image that it lacks, and will send it the next time.
+
+    That happens after a request is cancelled between being rendered and being added.
+    """
 
 
 class _StepStatLogger(StatLoggerBase):
@@ -59,15 +71,18 @@ class VllmEngine:
         features = find_features(self._llm)
         self.model = checkpoint.describe("vllm", find_sizes(config), capacity, features)
         self._grammars = GrammarCompiler(checkpoint, self.model)
+        self._vision = VllmVision(self._llm)
+        self.images = self._vision.store
 
     async def start(self) -> None:
         model, num_ranks = self.model, len(self._stat_loggers)
         needs_trial = model.kind == pb.MODEL_KIND_TEXT and pb.FEATURE_GRAMMAR in model.features
         if needs_trial and await resumes_grammars(self._llm, model, num_ranks):
             model.features.append(pb.FEATURE_RESUMED_GRAMMAR)
+        await self._vision.declare(model)
 
-    def submit(self, key: int, request: pb.GenerateRequest) -> None:
-        self._readers[key] = asyncio.create_task(self._serve(key, request))
+    def submit(self, key: int, request: pb.GenerateRequest, images: _Images = ()) -> None:
+        self._readers[key] = asyncio.create_task(self._serve(key, request, images))
 
     def cancel(self, key: int) -> None:
         if reader := self._readers.pop(key, None):
@@ -99,9 +114,12 @@ class VllmEngine:
             cache_usage=sum(rank.kv_cache_usage for rank in ranks) / len(ranks),
         )
 
-    async def _serve(self, key: int, request: pb.GenerateRequest) -> None:
+    async def _serve(self, key: int, request: pb.GenerateRequest, images: _Images) -> None:
         try:
-            await self._read(key, request)
+            for _ in range(_IMAGE_RETRIES if images else 0):
+                with suppress(_ImageNotSent):
+                    return await self._read(key, request, images, may_retry=True)
+            await self._read(key, request, images)
         except Exception as error:
             if not self._llm.errored:  # or else `run` raises, which fails every request
                 self._outputs.append(Output.from_exception(key, _to_request_error(error)))
@@ -109,19 +127,26 @@ class VllmEngine:
         finally:
             self._readers.pop(key, None)
 
-    async def _read(self, key: int, request: pb.GenerateRequest) -> None:
+    async def _read(
+        self, key: int, request: pb.GenerateRequest, images: _Images, may_retry: bool = False
+    ) -> None:
         if has_grammar := request.grammar.WhichOneof("kind"):
             request.grammar.lark = await check_grammar(request.grammar)
-        token_ids = prefill_ids(request)
-        if self.model.kind == pb.MODEL_KIND_WHISPER:
+        if images:
+            prompt, request = await self._vision.render(request, images)
+        elif self.model.kind == pb.MODEL_KIND_WHISPER:
             prompt = await render_whisper(self._llm, request, self.model)
         else:
-            prompt = tokens_input(token_ids, cache_salt=hashed_cache_salt(request) or None)
+            prompt = tokens_input(
+                prefill_ids(request), cache_salt=hashed_cache_salt(request) or None
+            )
         params = to_sampling_params(request, self.model)
         ranges = allowed_ranges(request) if pb.FEATURE_ALLOWED_RANGES in self.model.features else []
         is_first = True
         async with aclosing(self._llm.generate(prompt, params, str(key))) as results:
             async for result in results:
+                if may_retry and is_first and result.outputs[0].finish_reason == "error":
+                    raise _ImageNotSent
                 if has_grammar and result.outputs[0].finish_reason == "error":
                     await self._grammars.compile(request)  # raises the cause, which vLLM withholds
                 output = to_output(key, request, result)
@@ -129,7 +154,9 @@ class VllmEngine:
                     raise RequestError(NO_TOKEN_ALLOWED)
                 if is_first:
                     output.prefill = pb.Prefill(
-                        cached_tokens=result.num_cached_tokens, processed_tokens=len(token_ids)
+                        cached_tokens=result.num_cached_tokens,
+                        processed_tokens=len(request.prompt_ids) + len(request.resumed_ids),
+                        prompt_tokens=len(request.prompt_ids) if images else 0,
                     )
                     is_first = False
                 self._outputs.append(output)

@@ -1,6 +1,7 @@
 """Has vLLM's own processor measure images, and put their tokens into prompts."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from vllm import AsyncLLMEngine
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import MAX_IMAGES
 from tokenwire_worker.engines.base import GIB, TokenCount, first_line
+from tokenwire_worker.engines.rules import hashed_cache_salt, prefill_ids
 from tokenwire_worker.images.cache import SizedCache
 from tokenwire_worker.images.store import ImageStore, StoredImage
 
@@ -46,8 +48,18 @@ class VllmVision:
         except Exception as error:  # a model's processor may raise anything
             log.warning("Serving text only, since a trial image failed: %s", first_line(error))
 
-    async def render(self, token_ids: list[int], images: Sequence[StoredImage[Any]]) -> Any:
-        """Makes vLLM's input for a prompt. Its `prompt_token_ids` have the images in place."""
+    async def render(
+        self, request: pb.GenerateRequest, images: Sequence[StoredImage[Any]]
+    ) -> tuple[Any, pb.GenerateRequest]:
+        """Makes vLLM's input, and a copy of the request whose prompt has the images in place."""
+        prompt = await self._render_stored(prefill_ids(request), images)
+        if salt := hashed_cache_salt(request):
+            prompt["cache_salt"] = salt
+        token_ids, expanded = prompt["prompt_token_ids"], copy.deepcopy(request)
+        expanded.prompt_ids[:] = token_ids[: len(token_ids) - len(request.resumed_ids)]
+        return prompt, expanded
+
+    async def _render_stored(self, token_ids: list[int], images: Sequence[StoredImage[Any]]) -> Any:
         keys = [image.key for image in images]
         with suppress(ValueError):  # vLLM has dropped an image too
             return await self._render(token_ids, keys, list(map(self._pixels.get, keys)))
