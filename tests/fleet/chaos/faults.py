@@ -169,11 +169,14 @@ class Fleet:
         self.outage_until = self.lost_at = time.monotonic()
 
     def upgrade_template(self):
+        """The router holds two tokenizers until it retires the old version."""
+        num_retired = self.router.log.count("is retired")
         comment = f"upgrade-{next(self._upgrades)}"
         model = model_with_another_template(self._cluster, comment, self._folder)
         for slot in self._models[0]:
             slot.start = partial(slot.start, model=model)
             self._replace(self._signal([slot], signal.SIGTERM), is_loss=False)
+        wait_until(lambda: self.router.log.count("is retired") > num_retired, PATIENCE_S)
 
     def kill_codec(self):
         num_starts = self.router.log.count("as process")
