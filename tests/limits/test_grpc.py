@@ -57,7 +57,7 @@ def test_a_bad_message_is_the_clients_fault(router, channel, method, messages):
 def test_calls_that_send_nothing_hold_the_budget_and_no_turn(router, channel):
     silence = queue.SimpleQueue()
     calls = [channel.stream_stream(floods.GENERATE)(iter(silence.get, None)) for _ in range(4)]
-    wait_until(lambda: held_bytes(router) == 4 * (16 << 20))
+    wait_until(lambda: held_bytes(router) == 4 * (32 << 20))
     assert floods.generate_at_once(router, floods.encoded_request("short", 1), 1) == {"OK": 1}
     for call in calls:
         call.cancel()

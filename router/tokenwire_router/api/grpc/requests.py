@@ -19,7 +19,6 @@ from tokenwire_router.runtime.limits import (
     MAX_GRPC_MESSAGE_BYTES,
     MAX_WAITING_GRPC_CALLS,
     REQUEST_TIMEOUT_S,
-    SMALL_REQUEST_BYTES,
 )
 from tokenwire_router.runtime.offload import offload
 
@@ -28,6 +27,7 @@ M = TypeVar("M", bound=Message)
 # gRPC tells a message's size only once it has all of it, so few are read at a time.
 _reading = FairSemaphore("gRPC calls", size=4, limit=MAX_WAITING_GRPC_CALLS)
 _TURN_S = 2
+_COPIES = 2  # gRPC's buffers and our bytes at first, and then those and the parsed message
 
 
 class DeferReading(grpc.aio.ServerInterceptor):
@@ -51,11 +51,11 @@ class DeferReading(grpc.aio.ServerInterceptor):
 async def receive_request(
     budget: ByteBudget, context: RequestContext, rpc: RpcContext, shape: type[M]
 ) -> M:
-    """Reads and parses the call's request, whose size on the wire it then holds of the budget."""
+    """Reads and parses the call's request, which draws on the budget from then on."""
     data = await _read(budget, context, rpc)
     if not isinstance(data, bytes):
         raise bad_request("The call ended without a request.")
-    budget.hold(context, len(data) if len(data) > SMALL_REQUEST_BYTES else 0)
+    budget.hold(context, _COPIES * len(data))
     return await offload(len(data), lambda: shape.FromString(data), context.tenant)
 
 
@@ -67,7 +67,7 @@ async def _read(budget: ByteBudget, context: RequestContext, rpc: RpcContext) ->
             if message.done():
                 return message.result()
             # A slow sender must not keep its turn, so it is taken to send the most that it may.
-            budget.hold(context, MAX_GRPC_MESSAGE_BYTES)
+            budget.hold(context, _COPIES * MAX_GRPC_MESSAGE_BYTES)
         except BaseException:
             message.cancel()
             raise

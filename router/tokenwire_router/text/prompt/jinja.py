@@ -34,7 +34,7 @@ class TemplateRunner:
         self._tokenizer = tokenizer
         self._given: Json = {**tokenizer.special_tokens_map, "documents": None}
         self._compile = cache(_compile)  # a model has a template, or a few
-        self.is_direct = False
+        self.is_direct = False  # during the trial
         self.is_direct = self._passes_trial()
         if not self.is_direct:
             log.warning("With this release of transformers, long prompts take longer to write")
