@@ -17,10 +17,12 @@ import psutil
 
 from benchmarks.limits.edges import EDGE_LOADS, WORST_EDGE_LOADS
 from benchmarks.limits.loads import LOADS, WORST_CASES, fast_logprobs
+from benchmarks.limits.microphones import MICROPHONE_LOADS
 from benchmarks.limits.recordings import RECORDING_LOADS
 from tests.limits.floods import agent_turn
 from tests.limits.support import completion, start_short_worker, start_worker
 from tests.support.clients import COMPLETIONS, call, open_request
+from tests.support.microphone import listening_worker
 from tests.support.processes import Cluster, Router, program
 from tests.support.recordings import start_replayed_whisper
 
@@ -95,7 +97,8 @@ def main():
         "--tenfold", action="store_true", help="the loads on each edge, at ten times their count"
     )
     on_edges = EDGE_LOADS + WORST_EDGE_LOADS
-    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges + RECORDING_LOADS}
+    of_audio = RECORDING_LOADS + MICROPHONE_LOADS
+    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges + of_audio}
     flags.add_argument("--load", action="append", choices=by_name, help="only this one; repeats")
     asked = flags.parse_args()
     loads = [by_name[name] for name in asked.load or by_name]
@@ -116,8 +119,9 @@ def main():
                 if load is fast_logprobs:
                     fast = start_worker(own, step_s=0.002, tokens_per_step=50)
                     router = start_router(own, [fast, short], 1024)
-                elif load in RECORDING_LOADS:
-                    whisper = start_replayed_whisper(own, step_s=0.005)
+                elif load in of_audio:
+                    start = start_replayed_whisper if load in RECORDING_LOADS else listening_worker
+                    whisper = start(own, step_s=0.005)
                     router = start_router(own, [*workers, whisper], 1024)
                 else:
                     max_files = MAX_FILES if load in on_edges else 1024

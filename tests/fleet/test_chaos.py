@@ -1,6 +1,7 @@
 import pytest
 
 from tests.fleet.chaos.clients import SPEECH_CLIENTS, TEXT_CLIENTS
+from tests.fleet.chaos.listening_clients import LISTENING_CLIENTS
 from tests.fleet.chaos.run import Plan, run_chaos
 
 
@@ -17,7 +18,11 @@ def test_every_patient_client_gets_its_exact_output_and_nothing_is_left_over():
     )
     counts = run_chaos(plan).counts
 
-    for clients, least in (TEXT_CLIENTS, plan.text_streams), (SPEECH_CLIENTS, plan.speech_streams):
+    for clients, least in [
+        (TEXT_CLIENTS, plan.text_streams),
+        (SPEECH_CLIENTS, plan.speech_streams),
+        (LISTENING_CLIENTS, plan.speech_streams),
+    ]:
         names = {client.__name__ for client in clients}
         assert all(counts[f"{name}: exact"] for name in names)
         assert sum(counts[f"{n}: exact"] + counts[f"{n}: left on purpose"] for n in names) >= least

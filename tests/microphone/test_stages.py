@@ -20,7 +20,7 @@ def resample(samples, rate):
 
 
 @pytest.mark.parametrize("rate", RATES)
-def test_resampling_keeps_the_band_of_speech_and_holds_nothing_back(rate):
+def test_resampling_keeps_the_band_of_speech(rate):
     delay = 0 if rate == 16_000 else 16
     for hertz in (200, 1000, 2700):
         ours, exact = resample(tone(1, hertz, rate), rate), tone(1, hertz)

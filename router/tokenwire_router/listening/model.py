@@ -47,7 +47,7 @@ class TranscriptionModel(ABC):
 
     @abstractmethod
     def request(self, options: TranscriptionOptions, language: str | None) -> pb.GenerateRequest:
-        """A request that lacks only its audio. With no `language`, the model is to write it first."""
+        """A request that lacks only its audio. With no `language`, the model writes it first."""
 
     @abstractmethod
     def language_probe(self, options: TranscriptionOptions) -> pb.GenerateRequest | None:
@@ -76,6 +76,7 @@ async def load_transcription_model(
 
     def load() -> TranscriptionModel:
         resolve_name(f"{__package__}.transcription:")
+        resolve_name("tokenwire_router.audio.raw:")
         resolve_name(f"{__package__}.vad:load_model")()
         family: type[TranscriptionModel] = resolve_name(f"{__package__}.{_FAMILIES[model.kind]}")
         return family(model, tokenizer)

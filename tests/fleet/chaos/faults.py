@@ -20,6 +20,7 @@ from tests.fleet.streams import model_with_another_template
 from tests.fleet.worker_that_crashes import EXITS_AT_ONCE, HANGS, start_fragile_worker
 from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import sdk, worker_states
+from tests.support.microphone import listening_worker
 from tests.support.processes import free_port, wait_until
 from tests.support.speech import add_reference_voice, codec_process, replay_speech_worker, utterance
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S
@@ -68,9 +69,10 @@ class Fleet:
             model=self._folder,
         )
         speech = partial(replay_speech_worker, cluster, [utterance()], *drain, step_s=0.02)
+        listening = partial(listening_worker, cluster, *drain, step_s=0.03)
         self._models = [
             [Slot(cluster, start, has_proxy=n > 0) for n in range(plan.workers_per_model)]
-            for start in (text, speech)
+            for start in (text, speech, listening)
         ]
         self.slots = [slot for slots in self._models for slot in slots]
         flags = ("--lookahead", 67, "--failover-timeout", PATIENCE_S, "--grpc-port", 0)
@@ -186,7 +188,7 @@ class Fleet:
 
     def _pick(self, count):
         """Of one model, and more often the one with more streams."""
-        return self._dice.sample(self._dice.choices(self._models, [2, 1])[0], count)
+        return self._dice.sample(self._dice.choices(self._models, [2, 1, 1])[0], count)
 
     def _signal(self, slots, number):
         for slot in slots:

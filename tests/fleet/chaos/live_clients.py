@@ -42,7 +42,7 @@ async def grpc_speech(visit):
             responses = []
             try:
                 async for response in SpeechStub(channel).Speak(iter(requests)):
-                    if await _turns_away(visit, len(responses)):
+                    if await turns_away(visit, len(responses)):
                         return LEFT
                     responses.append(response)
                 break
@@ -65,7 +65,7 @@ async def _converse(visit, **response):
             events = [await socket.receive_json()]
             while events[-1]["type"] != "response.done":
                 assert events[-1]["type"] != "error", events[-1]
-                if await _turns_away(visit, len(events) - 8):  # the first eight hold no output
+                if await turns_away(visit, len(events) - 8):  # the first eight hold no output
                     await socket.send_json({"type": "response.cancel"})
                     return None
                 events.append(await socket.receive_json())
@@ -75,7 +75,7 @@ async def _converse(visit, **response):
             await visit.wait_to_retry(ending["status_details"]["error"]["code"])
 
 
-async def _turns_away(visit, num_received):
+async def turns_away(visit, num_received):
     """Stalls here, or says to leave here, if that is the visit's habit."""
     if num_received == visit.turning_point and visit.habit == "stalls":
         await asyncio.sleep(1)

@@ -12,6 +12,7 @@ import psutil
 
 from tests.fleet.chaos.clients import SPEECH_CLIENTS, TEXT_CLIENTS
 from tests.fleet.chaos.faults import LOSE_NO_WORKER, Fleet
+from tests.fleet.chaos.listening_clients import LISTENING_CLIENTS
 from tests.fleet.chaos.visit import Visit
 from tests.support.clients import engine_load, get, metric
 from tests.support.processes import Cluster, wait_until
@@ -25,7 +26,7 @@ class Plan:
     text_streams: int = 2000
     text_at_once: int = 128
     text_step_s: float = 0.06  # so that the text lasts as long as the speech
-    speech_streams: int = 100
+    speech_streams: int = 100  # and as many that listen
     speech_at_once: int = 4
     workers_per_model: int = 3
     faults: tuple = (  # methods of `Fleet`
@@ -132,7 +133,7 @@ class Chaos:
                 self.visits.remove(visit)
                 self.outcome.counts[f"{client.__name__}: {ending}"] += 1
 
-        texts, speeches = itertools.count(), itertools.count()
+        texts, speeches, turns = itertools.count(), itertools.count(), itertools.count()
         connector = aiohttp.TCPConnector(limit=0)
         async with (
             aiohttp.ClientSession(self.fleet.router.address, connector=connector) as session,
@@ -142,6 +143,7 @@ class Chaos:
                 tasks.create_task(take_turns(TEXT_CLIENTS, texts, num_text))
             for _ in range(self.plan.speech_at_once):
                 tasks.create_task(take_turns(SPEECH_CLIENTS, speeches, num_speech))
+                tasks.create_task(take_turns(LISTENING_CLIENTS, turns, num_speech))
 
 
 def memory_of(router):
