@@ -1,27 +1,14 @@
 """The examples in the docs, as they stand there."""
 
-import re
 import shutil
-import subprocess
-import sys
 import wave
-from pathlib import Path
 
 import pytest
 
-from tests.support.clients import grpc_address
+from tests.support.manual import run_example
 from tests.support.realtime import REPLY
 
-DOCS = Path(__file__).parents[2] / "docs"
 SAMPLES_PER_SENTENCE = 50 * 480
-
-
-def run_example(router, folder, page, language):
-    (example,) = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    example = example.replace("127.0.0.1:50050", grpc_address(router))
-    example = example.replace("http://127.0.0.1:8000", router.address)
-    interpreter = sys.executable if language == "python" else language
-    return subprocess.check_output([interpreter, "-c", example], cwd=folder, text=True, timeout=60)
 
 
 def count_samples(path):
