@@ -22,7 +22,9 @@ from tests.support.processes import wait_until
 from tests.support.recordings import TRANSCRIPTIONS, join, load, silence, upload
 from tests.support.whisper import (
     END,
+    ENGLISH,
     FRENCH,
+    NO_SPEECH,
     PREVIOUS,
     START,
     TRANSCRIBE,
@@ -30,6 +32,7 @@ from tests.support.whisper import (
     whisper_folder,
 )
 from tests.support.whisper import NO_TIMESTAMPS as BEFORE_TIME_ZERO
+from tokenwire_router.listening.vad import VoiceDetector
 
 TIME_ZERO = BEFORE_TIME_ZERO + 1
 LONG, SHORT = [100_000, 480_000], [0, 99_999]  # samples: the whole of `speech`, or a piece
@@ -89,6 +92,7 @@ def script():
         reply("slow", " Slow.", 30, prefill_s=0.6),
         reply("quick", " Quick.", 30, prefill_s=0.2),
         reply("stuck", " Never.", 7, prefill_s=600),
+        {"sequence": [ENGLISH], "peak": [15_000, 20_000], "top_logprobs": {NO_SPEECH: -0.1}},
         {"sequence": tokens(" The rest.", [END]), "samples": SHORT},
     ]
 
@@ -258,6 +262,17 @@ def test_a_model_that_hears_no_words_gives_none(create):
 def test_no_speech_gives_no_words_and_asks_no_worker(router, sound):
     *_, done, _ = events_of(upload(router, to_wav(sound), stream="true"))
     assert (done["text"], done["languages"], done["usage"]["total_tokens"]) == ("", [], 0)
+
+
+@pytest.mark.parametrize(("peak", "text"), [(20_000, ""), (21_000, "The rest.")])
+def test_where_the_detector_is_unsure_the_model_decides(router, speech, peak, text):
+    noise = np.random.default_rng(0).normal(0, 1, 24_000)
+    word = np.pad(speech("plain")[24_000:29_000], 9500)
+    sound = word / word.std() + 4 * noise
+    sound *= peak / np.abs(sound).max()
+    assert 0.7 < VoiceDetector().feed(sound.astype(np.int16)).max() < 0.97
+    *_, done, _ = events_of(upload(router, to_wav(sound / 32768), language="en", stream="true"))
+    assert done["text"] == text and done["usage"]["input_tokens"] == (5 if text else 1)
 
 
 @pytest.mark.slow

@@ -50,8 +50,15 @@ class TranscriptionModel(ABC):
         """A request that lacks only its audio. With no `language`, the model writes it first."""
 
     @abstractmethod
-    def language_probe(self, options: TranscriptionOptions) -> pb.GenerateRequest | None:
-        """A request for the language alone, if these options keep `request` from finding it."""
+    def finds_language(self, options: TranscriptionOptions) -> bool:
+        """Whether `request` can find the language with these options, or that takes a probe."""
+
+    @abstractmethod
+    def probe(self, options: TranscriptionOptions) -> pb.GenerateRequest:
+        """A request for one token, which names the language, with logprobs for `hears_speech`."""
+
+    @abstractmethod
+    def hears_speech(self, logprobs: pb.TokenLogprobs) -> bool: ...
 
     @abstractmethod
     def language_of(self, token_id: int) -> str | None:

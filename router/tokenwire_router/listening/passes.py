@@ -13,6 +13,7 @@ from tokenwire_router.listening.segments import SegmentReader
 from tokenwire_router.listening.transcript import Segment, TranscriptionOptions
 
 _WARMER_BY = (0, 0.2, 0.4, 0.6, 0.8, 1)
+_SURE_PROBABILITY = 0.98
 _MAX_WORDLESS_S = 5  # how much to pass over at once, where the model hears no word
 
 
@@ -44,15 +45,29 @@ class PartTranscription(Listener):
         self._reading: tuple[Generation, SegmentReader] | None = None
 
     async def run(self, part: Part) -> None:
-        if not self.language and (probe := self._model.language_probe(self._options)):
-            # The same worker gets the next pass, since it may have kept the audio's encoding.
-            self._session = f"{self._permit.context.id} {part.first_frame}".encode()
-            await self._run_pass(probe, part)
         window: Part | None = part
-        while window:
+        while window and await self._probe_if_needed(window):
             window = window.after(await self._advance(window))
         self.is_done = True
         self.language_is_settled.set()
+
+    async def _probe_if_needed(self, window: Part) -> bool:
+        """Finds the language, if no pass can, and returns whether the window holds speech."""
+        model, options = self._model, self._options
+        # The detector takes some music and clatter for speech, but is never quite sure of those.
+        is_unsure = window.probabilities.max() < _SURE_PROBABILITY
+        checks_speech = is_unsure and options.threshold >= TranscriptionOptions().threshold
+        if not checks_speech and (self.language or model.finds_language(options)):
+            return True
+        # The same worker gets the next pass, since it may have kept the audio's encoding.
+        self._session = f"{self._permit.context.id} {window.first_frame}".encode()
+        with self._generate(model.probe(options), window, Listener()) as generation:
+            await generation.wait()
+        self._count(generation)
+        if checks_speech and not all(map(model.hears_speech, generation.logprobs)):
+            return False
+        self._settle_language(next(map(model.language_of, generation.token_ids), None))
+        return True
 
     async def _advance(self, window: Part) -> float:
         """Transcribes as much of a window as one good pass gives, and returns how far that is."""
@@ -85,19 +100,17 @@ class PartTranscription(Listener):
         return reached_s
 
     async def _run_pass(self, request: pb.GenerateRequest, window: Part) -> SegmentReader:
-        request.audio = window.samples.astype("<i2", copy=False).tobytes()
         if self._options.has_logprobs:
             request.logprobs = 0
         reader = SegmentReader(self._model, window, request.sampling.temperature)
-        generation = self._permit.generate(request, self, session=self._session)
+        generation = self._generate(request, window, self)
         self._reading = generation, reader
         try:
             with generation:
                 finish_reason = await generation.wait()
         finally:
             self._reading = None  # it holds the audio
-        self.input_tokens += len(request.prompt_ids)
-        self.output_tokens += len(generation.token_ids)
+        self._count(generation)
         self._accept(reader.finish(is_whole=finish_reason == pb.FINISH_REASON_STOP))
         return reader
 
@@ -107,11 +120,24 @@ class PartTranscription(Listener):
         for index, token_id in enumerate(token_ids, len(generation.token_ids) - len(token_ids)):
             logprobs = generation.logprobs[index] if self._options.has_logprobs else None
             self._accept(reader.feed(token_id, logprobs))
-        if reader.language and not self.language:
-            self.language = reader.language
-            self.language_is_settled.set()
+        self._settle_language(reader.language)
         if reader.is_stopped:
             generation.stop()
+
+    def _generate(
+        self, request: pb.GenerateRequest, window: Part, listener: Listener
+    ) -> Generation:
+        request.audio = window.samples.astype("<i2", copy=False).tobytes()
+        return self._permit.generate(request, listener, session=self._session)
+
+    def _count(self, generation: Generation) -> None:
+        self.input_tokens += len(generation.request.prompt_ids)
+        self.output_tokens += len(generation.token_ids)
+
+    def _settle_language(self, language: str | None) -> None:
+        if language and not self.language:
+            self.language = language
+            self.language_is_settled.set()
 
     def _accept(self, segment: Segment | None) -> None:
         if segment:

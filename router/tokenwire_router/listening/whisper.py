@@ -1,5 +1,7 @@
 """Whisper's prompt, and the meaning of its special tokens."""
 
+import math
+
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -10,6 +12,7 @@ from tokenwire_router.text.tokenizer import ModelTokenizer
 
 _SECONDS_PER_TIMESTAMP = 0.02
 _MAX_HINT_CHARS = 4096  # more than its tokens can hold
+_NO_SPEECH_PROBABILITY = 0.6
 _NEVER = -100
 # Codes that systems give for what Whisper calls otherwise.
 _OTHER_CODES = {"cmn": "zh", "fil": "tl", "in": "id", "iw": "he", "jv": "jw", "nb": "no"}
@@ -28,6 +31,7 @@ class Whisper(TranscriptionModel):
         self._max_hint_tokens = model.context_length // 2 - 1
         self._end_id, self._start_id = ids["<|endoftext|>"], ids["<|startoftranscript|>"]
         self._hint_id = ids["<|startofprev|>"]
+        self._no_speech_id = ids.get("<|nospeech|>") or ids["<|nocaptions|>"]
         self._task_ids = ids["<|transcribe|>"], ids["<|translate|>"]
         self._time_zero_id = ids["<|notimestamps|>"] + 1
         codes = [code for code in LANGUAGES if f"<|{code}|>" in ids]
@@ -60,17 +64,23 @@ class Whisper(TranscriptionModel):
         sampling = pb.Sampling(logit_bias=dict.fromkeys(suppressed, _NEVER))
         return pb.GenerateRequest(prompt_ids=prompt_ids, sampling=sampling, min_tokens=1)
 
-    def language_probe(self, options: TranscriptionOptions) -> pb.GenerateRequest | None:
+    def finds_language(self, options: TranscriptionOptions) -> bool:
         # A hint would sway the model to the hint's language.
-        if not (options.languages or options.prompt or options.keywords or options.translates):
-            return None
+        return not (options.languages or options.prompt or options.keywords or options.translates)
+
+    def probe(self, options: TranscriptionOptions) -> pb.GenerateRequest:
         allowed = [self._language_ids[code] for code in options.languages or self._language_ids]
         return pb.GenerateRequest(
             prompt_ids=[self._start_id],
             sampling=pb.Sampling(temperature=0),
             max_tokens=1,
+            logprobs=1,
             allowed_ranges=[pb.TokenRange(start=n, end=n + 1) for n in allowed],
         )
+
+    def hears_speech(self, logprobs: pb.TokenLogprobs) -> bool:
+        likeliest = dict(zip(logprobs.top_ids, logprobs.top_logprobs, strict=True))
+        return likeliest.get(self._no_speech_id, -math.inf) < math.log(_NO_SPEECH_PROBABILITY)
 
     def language_of(self, token_id: int) -> str | None:
         return self._languages.get(token_id)
