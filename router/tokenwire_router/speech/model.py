@@ -81,7 +81,7 @@ class VoiceMaker(Protocol):
     async def design(self, permit: Permit, attributes: VoiceAttributes, seed: int | None) -> Voice:
         """Has the model invent a voice with these attributes."""
 
-    async def clone(self, sample: bytes) -> Voice:
+    async def clone(self, sample: bytes, tenant: str) -> Voice:
         """Makes a voice from an audio file."""
 
     def from_codes(self, global_codes: list[int], style: VoiceStyle | None = None) -> Voice:
