@@ -96,7 +96,7 @@ class Vision:
 
     def make_arguments(self, chunks: Sequence[Chunk]) -> dict[str, Any]:
         """The model's arguments for the images of chunks from `encode`, packed in this order."""
-        arguments = {}
+        arguments: dict[str, Any] = {}
         if self._encoder.has_position_axes and any(chunk.sequence.images for chunk in chunks):
             pieces = [_find_positions(chunk) for chunk in chunks]
             num_axes = max(map(len, pieces))
