@@ -72,11 +72,11 @@ async def _receive_events(visit, path, body):
     while True:
         async with visit.session.post(path, json=body, read_bufsize=1 << 20) as response:
             if response.status == 200:
-                return await _read_events(visit, response)
+                return await read_events(visit, response)
             await visit.wait_to_retry((await response.json())["error"]["code"])
 
 
-async def _read_events(visit, response):
+async def read_events(visit, response):
     timed_events = []
     async for line in response.content:
         if not line.strip():

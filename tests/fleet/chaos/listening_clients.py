@@ -1,10 +1,11 @@
-"""The clients that speak: a Realtime microphone, `Listen` over gRPC, and an upload."""
+"""The clients that speak: a Realtime microphone, `Listen` over gRPC, and uploads."""
 
 import asyncio
 
 import aiohttp
 import grpc
 
+from tests.fleet.chaos.clients import read_events
 from tests.fleet.chaos.faults import TEXTS
 from tests.fleet.chaos.live_clients import turns_away
 from tests.fleet.chaos.visit import EXACT, LEFT
@@ -88,4 +89,23 @@ async def upload(visit):
         await visit.wait_to_retry(body["error"]["code"])
 
 
-LISTENING_CLIENTS = [realtime_microphone, grpc_microphone, upload]
+async def streamed_translation(visit):
+    """The long pauses make a part of each turn, and those run side by side."""
+    said = visit.dice.choices([QUESTION, ASIDE], k=3)
+    file = to_wav(from_pcm(silence(4).join(map(spoken_turn, said))), 24_000)
+    while True:
+        form = aiohttp.FormData({"stream": "true"})
+        form.add_field("file", file, filename="turns.wav")
+        async with visit.session.post("/v1/audio/translations", data=form) as reply:
+            if reply.status == 200:
+                timed_events = await read_events(visit, reply)
+                break
+            await visit.wait_to_retry((await reply.json())["error"]["code"])
+    if not timed_events:
+        return LEFT
+    *pieces, done = (event for event, *_ in timed_events if isinstance(event, dict))
+    assert "".join(piece["delta"] for piece in pieces) == done.get("text") == " ".join(said), done
+    return EXACT
+
+
+LISTENING_CLIENTS = [realtime_microphone, grpc_microphone, upload, streamed_translation]
