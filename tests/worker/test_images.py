@@ -19,8 +19,9 @@ from tests.support.vision import (
 )
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError, digest_image
-from tokenwire_worker.engines.base import MissingImages, TokenCount
+from tokenwire_worker.engines.base import TokenCount
 from tokenwire_worker.images import store
+from tokenwire_worker.images.errors import MissingImages
 
 REPLY = list(range(10, 40))
 CONTEXT_LENGTH = 8192

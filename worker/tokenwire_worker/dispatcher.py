@@ -195,7 +195,7 @@ class Dispatcher:
                 origin.outbox.add(origin.handle, output)
         for outbox in self._clients:
             outbox.flush_soon()
-        _after_sending(metrics.observe_step, outputs, load)
+        _after_sending(_record_step, outputs, load)
 
     def _remove(self, key: int) -> _Origin:
         if decoding := self._decoding.pop(key, None):
@@ -218,6 +218,10 @@ def _finish(origin: _Origin, output: Output) -> None:
 def _after_sending(work: Callable[..., None], *arguments: object) -> None:
     """Defers `work`, so that the tokens already in the outboxes are sent first."""
     asyncio.get_running_loop().call_soon(work, *arguments)
+
+
+def _record_step(outputs: Sequence[Output], load: pb.Load) -> None:
+    metrics.observe_step(sum(len(output.token_ids) for output in outputs), load)
 
 
 def _record_outcome(origin: _Origin, outcome: str) -> None:

@@ -1,14 +1,11 @@
 """Prometheus metrics. They are recorded for each request or engine step, never for each token."""
 
-from collections.abc import Sequence
-
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
 
 from tokenwire_common.commands import StartupError
 from tokenwire_protos.transport import join_address
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_worker.engines.base import Output
 
 REQUESTS = Counter("tokenwire_worker_requests_total", "Requests that have ended.", ["outcome"])
 HEALTHY = Gauge("tokenwire_worker_healthy", "1 unless draining or stuck.")
@@ -25,8 +22,7 @@ _STEP_TOKENS = Histogram(
 )
 
 
-def observe_step(outputs: Sequence[Output], load: pb.Load) -> None:
-    num_tokens = sum(len(output.token_ids) for output in outputs)
+def observe_step(num_tokens: int, load: pb.Load) -> None:
     _TOKENS.inc(num_tokens)
     _STEP_TOKENS.observe(num_tokens)
     _RUNNING.set(load.running)

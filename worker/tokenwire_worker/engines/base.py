@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError
+from tokenwire_worker.images.errors import MissingImages
 
 if TYPE_CHECKING:  # it needs Pillow, which only the engines' extras bring
     from tokenwire_worker.images.store import ImageStore, StoredImage
@@ -35,16 +36,6 @@ class TokenCount(NamedTuple):
     """An image's layout, for an engine that needs to know only how many tokens it takes."""
 
     num_tokens: int
-
-
-class MissingImages(RequestError):
-    """The error for images that came without data, and are not in the store."""
-
-    def __init__(self, indexes: Sequence[int]) -> None:
-        names = ", ".join(f"images[{index}]" for index in indexes)
-        message = f"This worker needs the data of {names}."
-        super().__init__(message, "images", pb.ERROR_CODE_IMAGE_MISSING)
-        self.indexes = indexes
 
 
 @dataclass(slots=True)

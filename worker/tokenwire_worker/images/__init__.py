@@ -1,1 +1,1 @@
-"""Receives, decodes and keeps the images of requests. It needs Pillow."""
+"""Receives, decodes and keeps the images of requests."""

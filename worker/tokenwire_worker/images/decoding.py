@@ -3,12 +3,12 @@
 import io
 import warnings
 from contextlib import suppress
+from textwrap import shorten
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tokenwire_protos.validation import MAX_IMAGE_ASPECT_RATIO, MAX_IMAGE_PIXELS, RequestError
-from tokenwire_worker.engines.base import first_line
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 # Processors and encoders fail on less than a patch, or take a side of 1 or 3 for the channels.
@@ -43,7 +43,7 @@ def decode_image(data: bytes) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise RequestError(_TOO_MANY_PIXELS) from error
     except Exception as error:  # each of Pillow's decoders has its own
-        raise RequestError(f"The image is damaged: {first_line(error)}") from error
+        raise RequestError(f"The image is damaged: {shorten(str(error), 300)}") from error
     pixels.info.clear()  # so that no processor acts on the metadata again
     return pixels
 

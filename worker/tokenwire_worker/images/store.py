@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Generic, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -13,13 +14,13 @@ from PIL import Image
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError, check_total_pixels, digest_image
 from tokenwire_worker import metrics
-from tokenwire_worker.engines.base import GIB, MissingImages, first_line
 from tokenwire_worker.images.cache import SizedCache
 from tokenwire_worker.images.decoding import count_pixels, decode_image
+from tokenwire_worker.images.errors import MissingImages
 
-MAX_CACHED_BYTES = GIB // 2
-MAX_HELD_BYTES = GIB  # the cache, and what unfinished requests keep from being dropped
-MAX_WAITING_BYTES = GIB // 4
+MAX_CACHED_BYTES = 512 << 20
+MAX_HELD_BYTES = 1024 << 20  # the cache, and what unfinished requests keep from being dropped
+MAX_WAITING_BYTES = 256 << 20
 
 _ENTRY_BYTES = 4096
 _LAYOUT_BYTES_PER_TOKEN = 64
@@ -147,7 +148,7 @@ class ImageStore(Generic[L]):
         except RequestError as error:
             return RequestError(str(error))  # without the traceback, which holds the pixels
         except Exception as error:  # a model's processor may raise anything
-            return RequestError(f"The image does not suit this model: {first_line(error)}")
+            return RequestError(f"The image does not suit this model: {shorten(str(error), 300)}")
         image = self._held[key] = StoredImage(key, digest, data, *pixels.size, layout)
         self._cache.put(key, image, image.num_bytes)
         return image

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -96,5 +97,5 @@ def _or_text_only() -> Iterator[None]:
         yield
     except Exception as error:  # a model that is not made for this can fail in any way
         # An ImportError names the package that is missing only after its first line.
-        cause = " ".join(str(error).split())[:300]
+        cause = shorten(str(error), 300)
         log.warning("Serving text only, since a trial image failed: %s", cause)
