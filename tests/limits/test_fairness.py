@@ -65,7 +65,8 @@ def test_a_tenant_may_fill_the_budget_until_another_needs_some(router, stack):
 @pytest.mark.slow
 def test_idle_sessions_count_as_they_are_in_memory_and_leave_room_for_others(router, stack):
     endings, sessions = stack.enter_context(floods.idle_sessions(router, 26, ALICE))
-    assert endings == {"kept": 24, "overloaded": 2}  # each takes four times its 2 MiB of UTF-8
+    # Each takes four times its 2 MiB of UTF-8, and the next item needs room for its event too.
+    assert endings == {"kept": 23, "overloaded": 3}
     assert floods.agent_turn(router, ALICE) == 200
     assert huge_request(router, ALICE) == 429
 
