@@ -112,7 +112,7 @@ plot: .venv-plot/installed
 # ---- Environments ----
 
 .venv/runnable: EXTRAS := transformers,speech
-.venv/installed: EXTRAS := transformers,speech,tracing,dev
+.venv/installed: EXTRAS := transformers,speech,redis,tracing,dev
 .venv/runnable .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes the first time."

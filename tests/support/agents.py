@@ -103,7 +103,8 @@ def _read_chat(reply):
 
 
 def _text_of(item):
-    return item.get("arguments") or "".join(part["text"] for part in item.get("content", []))
+    parts = item.get("content") or item.get("summary", [])
+    return item.get("arguments") or "".join(part["text"] for part in parts)
 
 
 def _accumulate_response(events):
@@ -122,7 +123,9 @@ def _accumulate_response(events):
             "",
             item,
         )
-        assert "".join(event.get("delta", "") for event in middle) == _text_of(item)
+        for kind in {event["type"] for event in middle if "delta" in event} or {""}:
+            deltas = (event["delta"] for event in middle if event["type"] == kind)
+            assert "".join(deltas) == _text_of(item)
     return response
 
 

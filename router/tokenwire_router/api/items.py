@@ -39,6 +39,10 @@ class Item(ABC):
         """The fields by which a delta says that it belongs to this item."""
         return {"item_id": self.id, "output_index": index}
 
+    def deltas(self, index: int) -> Events:
+        """The events that carry each piece of its text, without that piece."""
+        return [(f"{self.event_stem}.delta", self.address(index))]
+
     def opening_events(self, index: int) -> Events:
         return [("response.output_item.added", {"output_index": index, "item": self.to_json()})]
 
@@ -53,8 +57,10 @@ class Item(ABC):
 class ItemOfOnePart(Item):
     """A message or reasoning, whose text is in a content part."""
 
+    part_event_stem, part_index = "response.content_part", "content_index"
+
     def address(self, index: int) -> Json:
-        return super().address(index) | {"content_index": 0}
+        return super().address(index) | {self.part_index: 0}
 
     def opening_events(self, index: int) -> Events:
         return [*super().opening_events(index), self._part_event("added", index)]
@@ -74,7 +80,7 @@ class ItemOfOnePart(Item):
         return [(f"{self.event_stem}.done", self.address(index) | {"text": self.text})]
 
     def _part_event(self, step: str, index: int) -> tuple[str, Json]:
-        return f"response.content_part.{step}", self.address(index) | {"part": self._part()}
+        return f"{self.part_event_stem}.{step}", self.address(index) | {"part": self._part()}
 
 
 class FunctionCall(Item):

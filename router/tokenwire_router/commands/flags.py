@@ -147,6 +147,11 @@ def router_flags() -> list[click.Parameter]:
             default=platformdirs.user_data_path("tokenwire") / "voices",
             help="Where voices are stored. Routers may share it.",
         ),
+        SecretOption(
+            ["--store"],
+            metavar="URL",
+            help="A redis:// or rediss:// server for stored responses.  [default: in memory]",
+        ),
     ]
 
 

@@ -94,6 +94,7 @@ class RouterServer:
         """Serves until SIGINT, or until drained after SIGTERM. Raises what any of `jobs` raises."""
         waits = [self._interrupted.wait(), self._drain_at_sigterm(), watch_loop_lag(), *jobs]
         waits.append(self.router.keys.watch(self.router.voices.report_orphans))
+        waits.append(self.router.responses.watch())
         tasks = [asyncio.create_task(wait) for wait in waits]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:

@@ -41,6 +41,7 @@ class TextRequest:
     ignore_eos: bool = False
     top_logprobs: int | None = None  # None: no log probabilities at all
     session_key: str = ""  # requests with the same one go to the same worker
+    session: bytes = b""  # what `name_session` gave, now or for the response that this follows
     cache_salt: str = ""  # requests share cached prompts only with those of the same salt
     tenant: str = DEFAULT_TENANT  # the core sets it, from the request's context
     reports_progress: bool = False
@@ -62,10 +63,14 @@ class TextRequest:
         With no key, all that came before the model first spoke stands for it. That is more than the
         system prompt, which many sessions share.
         """
+        if self.session:
+            return self.session
         turns = conversation.turns
         opening = takewhile(lambda turn: isinstance(turn, Turn) and turn.role != "assistant", turns)
         key = self.session_key.encode(errors="replace") or list(opening)
-        return hashlib.blake2b(msgspec.json.encode([self.mixed_salt, key]), digest_size=16).digest()
+        named = msgspec.json.encode([self.mixed_salt, key])
+        self.session = hashlib.blake2b(named, digest_size=16).digest()
+        return self.session
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tokenwire_common.commands import StartupError
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.errors import Failure, Kind
@@ -17,6 +18,8 @@ from tokenwire_router.runtime.limits import MAX_SESSIONS
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.runtime.timers import Timers
 from tokenwire_router.speech.voice_store import VoiceStore
+from tokenwire_router.store.base import ResponseStore
+from tokenwire_router.store.memory import MemoryStore
 
 if TYPE_CHECKING:
     from tokenwire_router.runtime.tracing import Tracer
@@ -34,6 +37,7 @@ class Router:
         self.timers = Timers()
         self.budget = ByteBudget()
         self.voices = VoiceStore(settings.voices_dir)
+        self.responses = _open_store(settings.store)
         self.catalog = Catalog(settings, self.voices)
         self.keys = ApiKeys(settings.api_keys, settings.api_key_file)
         self.tracer = _start_tracer()
@@ -75,6 +79,16 @@ class Router:
         for context in self.requests:
             if not context.first_byte_at:
                 context.interrupt(shutting_down())
+
+
+def _open_store(url: str | None) -> ResponseStore:
+    if url is None:
+        return MemoryStore()
+    try:
+        from tokenwire_router.store.shared import RedisStore
+    except ImportError:
+        raise StartupError("--store needs the 'redis' extra: install tokenwire[redis].") from None
+    return RedisStore(url)
 
 
 def _start_tracer() -> "Tracer | None":

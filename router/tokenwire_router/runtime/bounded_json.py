@@ -21,6 +21,7 @@ _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Nothing shorter can hold too many values: each list, object or string takes two bytes.
 _UNCOUNTED_BYTES = 2 * MAX_JSON_VALUES // (VALUES_PER_JSON_OBJECT + 1)
 _BYTES_PER_REFERENCE = 8
+_BYTES_PER_VALUE = 16
 _LONGEST_USUAL_KEYS = 64  # of one object together. The decoder shares short keys among objects.
 _HALF_A_SURROGATE_PAIR = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
@@ -50,7 +51,17 @@ def check_num_values(texts: Sequence[bytes] | Sequence[str]) -> None:
     if sum(map(len, texts)) <= _UNCOUNTED_BYTES:
         return
     counts = (_count_values(text.encode() if isinstance(text, str) else text) for text in texts)
-    if sum(counts) > MAX_JSON_VALUES:
+    _check_count(sum(counts))
+
+
+def estimate_memory(data: bytes) -> int:
+    """About how many bytes JSON will take once it is decoded. Refuses too many values."""
+    _check_count(num_values := _count_values(data))
+    return len(data) + num_values * _BYTES_PER_VALUE
+
+
+def _check_count(num_values: int) -> None:
+    if num_values > MAX_JSON_VALUES:
         raise bad_request(
             f"The JSON holds more than the limit of {MAX_JSON_VALUES} values, where a string, a "
             f"key, a list or an object counts as {VALUES_PER_JSON_OBJECT}."

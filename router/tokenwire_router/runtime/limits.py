@@ -36,6 +36,12 @@ MAX_GRPC_MESSAGE_BYTES = 16 << 20
 MAX_WAITING_GRPC_CALLS = 4096  # for their request to be read
 GRPC_CONNECTION_AGE_S = 30  # then its client opens another for new calls, and running ones go on
 
+# Stored responses.
+MAX_STORED_BYTES = 128 << 20  # in memory
+STORED_IN_MEMORY_S = 24 * 3600
+STORED_IN_REDIS_S = 30 * 24 * 3600
+STORE_TIMEOUT_S = 3
+
 # Realtime.
 MAX_SESSIONS = 2048  # with the gRPC calls that listen
 MAX_EVENT_BYTES = 1 << 20

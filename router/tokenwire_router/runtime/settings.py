@@ -1,6 +1,6 @@
 """The router's settings. `commands/flags.py` gives each its flag, default and meaning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,7 @@ class Settings:
     snac: str
     codec_device: str
     voices_dir: Path
+    store: str | None = field(repr=False)  # a URL, which may hold a password
     grpc_port: int | None
     api_keys: tuple[str, ...]
     api_key_file: Path | None

@@ -36,6 +36,9 @@ class RealtimeEvents(TypedDict):
 
 def read_text(shape, body, path):
     fields = to_struct(body, shape)
+    for item in fields.items if shape is ResponsesRequest else ():
+        if item.is_reference:  # as a store would answer it
+            item.type, item.role, item.content = "message", "assistant", item.id
     request = fields.to_request(0)
     return request if path.startswith(_LISTS) else (request, fields)
 

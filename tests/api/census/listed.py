@@ -11,14 +11,14 @@ REFUSED = {
     """,
     "completions": "best_of suffix",
     "responses": """
-        context_management conversation moderation previous_response_id prompt top_logprobs
+        context_management conversation moderation prompt top_logprobs
         truncation background prewarm experimental.persistent allowed_callers
         input[configuration_update].tools*
 
         input[apply_patch_call] input[apply_patch_call_output] input[clock_call]
         input[clock_call_output] input[code_interpreter_call] input[compaction]
         input[compaction_trigger] input[computer_call] input[computer_call_output]
-        input[current_time_reminder] input[image_generation_call] input[item_reference]
+        input[current_time_reminder] input[image_generation_call]
         input[local_shell_call] input[local_shell_call_output] input[mcp_approval_request]
         input[mcp_approval_response] input[mcp_call] input[mcp_list_tools] input[program]
         input[program_output] input[reasoning_deadline] input[shell_call] input[shell_call_output]
@@ -104,7 +104,7 @@ HARMLESS = {
         _UNASKED: "tools[web_search*",
         _CITED: "annotations[*",
         _OWN_REASONING: "input[reasoning].encrypted_content",
-        _WHOLE_REASONING: "reasoning.summary reasoning.generate_summary",
+        _WHOLE_REASONING: "reasoning.generate_summary",
         "The model's template decides which earlier reasoning it sees": "reasoning.context",
         "What an earlier search found is kept, and so is the answer that followed it": """
             input[web_search_call].action[* input[file_search_call].queries
@@ -113,7 +113,6 @@ HARMLESS = {
             background_options.completion_window background_options.continuation_id
             image.context_compression max_tool_calls
         """,
-        "A later request that counts on a stored response is refused": "store",
         "It lets the model go on without a result, and the model may as well wait": "async",
         "The grammar itself is shown to the model": "format[grammar].syntax",
     },

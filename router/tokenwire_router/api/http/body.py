@@ -14,6 +14,7 @@ from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.runtime.bounded_json import decode_object
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES, REQUEST_TIMEOUT_S, SMALL_REQUEST_BYTES
 from tokenwire_router.runtime.offload import offload
+from tokenwire_router.typedefs import Json
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,17 +38,26 @@ async def read_request(
 
     For a large body, both steps run on a thread.
     """
+
+    def parse(value: Json, num_bytes: int) -> tuple[T, R]:
+        fields = to_struct(value, shape)
+        return fields, convert(fields, num_bytes)
+
+    return await read_object(request, parse)
+
+
+async def read_object(request: web.Request, convert: Callable[[Json, int], R]) -> R:
+    """Returns what `convert` makes of the body's JSON object and size, on a thread if large."""
     body = await read_body(request)
 
-    def parse() -> tuple[T, R, int]:
+    def parse() -> tuple[R, int]:
         value, bytes_in_memory = decode_object(body)
-        fields = to_struct(value, shape)
-        return fields, convert(fields, len(body)), bytes_in_memory
+        return convert(value, len(body)), bytes_in_memory
 
-    fields, converted, bytes_in_memory = await offload(len(body), parse, request[CONTEXT].tenant)
+    converted, bytes_in_memory = await offload(len(body), parse, request[CONTEXT].tenant)
     if bytes_in_memory > SMALL_REQUEST_BYTES:
         request.app[ROUTER].budget.hold(request[CONTEXT], bytes_in_memory)
-    return fields, converted
+    return converted
 
 
 async def read_body(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:

@@ -33,6 +33,7 @@ class ReasoningOptions(msgspec.Struct):
     """The `reasoning` field."""
 
     effort: str | None = None
+    summary: str | None = None
     mode: Literal["standard"] | None = None
     experimental: Unsupported = None
 
@@ -51,6 +52,7 @@ class InputItem(msgspec.Struct):
     """An entry of `input`. Its type says which of the other fields count."""
 
     type: str | None = None
+    id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Content = None
     summary: Content = None
@@ -64,6 +66,11 @@ class InputItem(msgspec.Struct):
     results: list[Any] | None = None
     reasoning: ReasoningOptions | None = None
     text: str | TextOptions | None = None
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it stands for a stored item. An ID alone does."""
+        return self.type == "item_reference" if self.type else bool(self.id and not self.role)
 
     def payload(self) -> Payload:
         if isinstance(self.output, str) and not self.tools:

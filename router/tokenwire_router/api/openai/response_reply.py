@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from tokenwire_router.api.http import sse
@@ -10,9 +9,10 @@ from tokenwire_router.api.http.errors import error_json
 from tokenwire_router.api.http.streamed import EventWriter
 from tokenwire_router.api.http.whole import Collector
 from tokenwire_router.api.items import Events, Item, new_id
-from tokenwire_router.api.openai.response_items import CustomCall, Message, new_item
+from tokenwire_router.api.openai.response_history import item_id
+from tokenwire_router.api.openai.response_items import CustomCall, new_item
 from tokenwire_router.api.openai.response_tools import Toolbox
-from tokenwire_router.core.writer import Finish, Usage
+from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
 from tokenwire_router.errors import Failure
 from tokenwire_router.text.reply.sections import Section
 from tokenwire_router.typedefs import Json
@@ -21,40 +21,56 @@ from tokenwire_router.typedefs import Json
 class Response:
     """The response object, as it stands. `settings` are what it repeats of its request."""
 
-    def __init__(self, model_name: str, settings: Json, toolbox: Toolbox) -> None:
+    def __init__(
+        self, model_name: str, settings: Json, toolbox: Toolbox, is_summary_enough: bool
+    ) -> None:
         self.items: list[Item] = []
-        self.status = "in_progress"
+        self.output: list[Json] = []  # the items, once the response has ended
         self._toolbox = toolbox
-        self.head = {"id": new_id("resp"), "object": "response", "created_at": int(time.time())}
-        self.head |= {"model": model_name, **settings}
-
-    def add_item(self, section: Section) -> Item:
-        self.items.append(new_item(section, self._toolbox))
-        return self.items[-1]
-
-    def finish(self, finish: Finish) -> None:
-        self.status = "incomplete" if finish.reason == "length" else "completed"
-
-    def to_json(self, **fields: Any) -> Json:
-        is_cut_short = self.status == "incomplete"
-        return {
-            **self.head,
-            "status": self.status,
-            "incomplete_details": {"reason": "max_output_tokens"} if is_cut_short else None,
+        self._is_summary_enough = is_summary_enough
+        self.head: Json = {  # all but the output
+            "id": new_id("resp"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model_name,
+            **settings,
+            "status": "in_progress",
+            "incomplete_details": None,
             "error": None,
-            "output": [item.to_json() for item in self.items],
-            **fields,
         }
 
-    def whole(self, choices: Sequence[Collector], usage: Usage) -> Json:
-        """Takes all of the reply at once, and returns the finished object."""
-        (choice,) = choices
-        for written in choice.sections:
-            item = self.add_item(written.section)
-            item.pieces = written.pieces
-            item.end(written.is_whole)
-        self.finish(choice.ending)
-        return self.to_json(usage=_usage(usage))
+    def add_item(self, section: Section) -> Item:
+        item = new_item(section, self._toolbox, self._is_summary_enough)
+        item.id = item_id(item.id_prefix, self.head["id"], len(self.items))
+        self.items.append(item)
+        return item
+
+    def finish(self, finish: Finish) -> None:
+        self.head["status"] = "completed"
+        if finish.reason == "length":
+            self.head.update(
+                status="incomplete", incomplete_details={"reason": "max_output_tokens"}
+            )
+
+    def complete(self, writer: ReplyWriter, usage: Usage) -> None:
+        """Ends the response. A stream's writer has filled it in, but a collector has not."""
+        if isinstance(writer, Collector):
+            for written in writer.sections:
+                item = self.add_item(written.section)
+                item.pieces = written.pieces
+                item.end(written.is_whole)
+            self.head["model"] = writer.other_model or self.head["model"]
+            self.finish(writer.ending)
+        self.head["usage"] = _usage(usage)
+        self.output = [item.to_json() for item in self.items]
+
+    def fail(self, failure: Failure) -> None:
+        error = {"code": "server_error", "message": str(failure)}
+        self.head.update(status="failed", incomplete_details=None, error=error, store=False)
+        self.output = [item.to_json() for item in self.items]
+
+    def to_json(self) -> Json:
+        return self.head | {"output": self.output}
 
 
 class ResponseWriter(EventWriter):
@@ -78,11 +94,10 @@ class ResponseWriter(EventWriter):
     def begin_section(self, section: Section) -> None:
         self.section, self._index = section, len(self._response.items)
         item = self._item = self._response.add_item(section)
-        fields = item.address(self._index)
-        if type(item) is Message:
-            fields["logprobs"] = []
-        delta = sse.named_event(f"{item.event_stem}.delta", **fields, delta=sse.PLACEHOLDER)
-        self._template = sse.event_template(delta)
+        self._templates = [
+            sse.event_template(sse.named_event(kind, **fields, delta=sse.PLACEHOLDER))
+            for kind, fields in item.deltas(self._index)
+        ]
         self.held += self._events(item.opening_events(self._index))
 
     def write(self, texts: list[str], now: float) -> None:
@@ -108,18 +123,17 @@ class ResponseWriter(EventWriter):
         return self._event("response.in_progress", response=response, **extra_fields)
 
     def closing_events(self, usage: Usage) -> bytes:
-        response = self._response.to_json(usage=_usage(usage))
+        response = self._response.to_json()
         return self.take_held() + self._event(f"response.{response['status']}", response=response)
 
     def failure_events(self, failure: Failure) -> bytes:
         # Some SDKs raise only for the flat fields, and some only for the nested ones.
         flat = {"code": failure.code, "message": str(failure), "param": failure.param}
         events = self._event("error", **flat, **error_json(failure))
-        self._response.status = "failed"
         if self.section:
             self._item.end(is_whole=False)
-        response = self._response.to_json(error={"code": "server_error", "message": str(failure)})
-        return events + self._event("response.failed", response=response)
+        self._response.fail(failure)
+        return events + self._event("response.failed", response=self._response.to_json())
 
     def _event(self, kind: str, **fields: Any) -> bytes:
         return sse.named_event(kind, **fields, sequence_number=next(self._numbers))
@@ -128,8 +142,11 @@ class ResponseWriter(EventWriter):
         return b"".join(self._event(kind, **fields) for kind, fields in events)
 
     def _delta(self, text: str) -> bytes:
-        filling = b'%b,"sequence_number":%d' % (sse.encode_json(text), next(self._numbers))
-        return self._template.replace(sse.BLANK, filling)
+        events, encoded = b"", sse.encode_json(text)
+        for template in self._templates:
+            filling = b'%b,"sequence_number":%d' % (encoded, next(self._numbers))
+            events += template.replace(sse.BLANK, filling)
+        return events
 
 
 def _usage(usage: Usage) -> Json:

@@ -1,16 +1,19 @@
-"""`POST /v1/responses`, without stored state."""
+"""`POST /v1/responses`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
 from aiohttp import web
 
-from tokenwire_router.api.http.body import read_request
+from tokenwire_router.api.http.body import read_object
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
+from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
 from tokenwire_router.api.openai.fields import ConversationFields, NamedSchema, ResponseFormat
+from tokenwire_router.api.openai.response_history import History
 from tokenwire_router.api.openai.response_input import (
     InputItem,
     ReasoningOptions,
@@ -19,13 +22,15 @@ from tokenwire_router.api.openai.response_input import (
 )
 from tokenwire_router.api.openai.response_reply import Response, ResponseWriter
 from tokenwire_router.api.openai.response_tools import FlatTool, OfferedTool, Toolbox
-from tokenwire_router.api.structs import Count, Unsupported, refuse_unsupported
+from tokenwire_router.api.structs import Count, Unsupported, refuse_unsupported, to_struct
 from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.text import plan_reply
-from tokenwire_router.errors import renaming_params, unsupported
+from tokenwire_router.core.writer import ReplyWriter, Usage
+from tokenwire_router.errors import bad_request, renaming_params, unsupported
 from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
+from tokenwire_router.runtime.offload import offload
 from tokenwire_router.typedefs import Json
 
 _PARAM_NAMES = {
@@ -47,7 +52,9 @@ class CacheOptions(msgspec.Struct):
 class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
     """The body of a Responses request."""
 
-    input: str | Annotated[list[InputItem], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
+    input: str | Annotated[list[InputItem], msgspec.Meta(max_length=MAX_MESSAGES)] = []
+    previous_response_id: str = ""
+    store: bool = True
     instructions: str | None = None
     max_output_tokens: Count | None = None
     tools: Annotated[list[OfferedTool], msgspec.Meta(max_length=MAX_TOOLS)] = []
@@ -60,7 +67,6 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
     truncation: str = "disabled"
     prompt_cache_options: CacheOptions | None = None
 
-    previous_response_id: Unsupported = None
     conversation: Unsupported = None
     background: Unsupported = None
     prompt: Unsupported = None
@@ -70,12 +76,30 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
     def text_format(self) -> TextFormat:
         return self.text.format or TextFormat("text")
 
+    @property
+    def items(self) -> list[InputItem]:
+        if isinstance(self.input, str):
+            return [InputItem(role="user", content=self.input)]
+        return self.input
+
+    @property
+    def needs_store(self) -> bool:
+        """Whether stored items must be put into `input` before `to_request`."""
+        return bool(self.previous_response_id) or any(item.is_reference for item in self.items)
+
+    @property
+    def reads_summaries(self) -> bool:
+        """Whether the client shows that it reads reasoning as OpenAI's own models give it."""
+        return bool(self.reasoning.summary) or "reasoning.encrypted_content" in self.include
+
     @cached_property
     def toolbox(self) -> Toolbox:
         offered = [*self.tools, *self._tools_in("additional_tools")]
         return Toolbox(offered, self._tools_in("tool_search_output"))
 
     def to_request(self, num_bytes: int) -> TextRequest:
+        if self.input == []:
+            raise bad_request("input is required, and may not be an empty list.", "input")
         if self.top_logprobs or "message.output_text.logprobs" in self.include:
             param = "top_logprobs" if self.top_logprobs else "include"
             raise unsupported(param, "Asking for logprobs")
@@ -101,6 +125,8 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             "max_output_tokens": self.max_output_tokens,
             "metadata": self.metadata,
             "parallel_tool_calls": self.parallel_tool_calls,
+            "previous_response_id": self.previous_response_id or None,
+            "store": self.store,
             "temperature": self.temperature,
             "text": {"format": self.text_format},
             "tool_choice": named or choice,
@@ -118,11 +144,8 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
         builder, toolbox, wanted = ConversationBuilder(), self.toolbox, self.text_format
         if self.instructions:
             builder.add_message("system", [self.instructions])
-        if isinstance(self.input, str):
-            builder.add_message("user", [self.input])
-        else:
-            for item in self.input:
-                item.add_to(builder, toolbox)
+        for item in self.items:
+            item.add_to(builder, toolbox)
         choice = toolbox.choice(self.tool_choice, self.parallel_tool_calls)
         response_format = ResponseFormat(wanted.type, NamedSchema(wanted.schema))
         return builder.build(
@@ -139,12 +162,43 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
 
 
 async def create_response(request: web.Request) -> web.StreamResponse:
-    router = request.app[ROUTER]
+    router, context = request.app[ROUTER], request[CONTEXT]
     with renaming_params(**_PARAM_NAMES):
-        fields, asked = await read_request(request, ResponsesRequest, ResponsesRequest.to_request)
+        fields, asked, num_bytes, input_json = await read_object(request, _parse)
+        router.budget.add(context, len(input_json))
+        history = History(router, context, fields.previous_response_id)
+        if not asked:
+            fields.input = await history.load(fields.items)
+            num_bytes += history.num_bytes
+            asked = await offload(num_bytes, lambda: fields.to_request(num_bytes), context.tenant)
+            asked.session = history.session
         asked.streams_calls = fields.streams_calls(router.settings)
-        with await plan_reply(router, request[CONTEXT], asked) as reply:
-            response = Response(reply.model.name, fields.settings(), fields.toolbox)
+
+        with await plan_reply(router, context, asked) as reply:
+            response = Response(
+                reply.model.name, fields.settings(), fields.toolbox, fields.reads_summaries
+            )
+
+            async def run_and_store(writers: Sequence[ReplyWriter]) -> Usage:
+                usage = await reply.run(writers)
+                response.complete(writers[0], usage)
+                if fields.store:
+                    response.head["store"] = await history.save(
+                        response.head, input_json, response.output, asked.session
+                    )
+                return usage
+
             if fields.stream:
-                return await send_streamed(request, [ResponseWriter(response)], reply.run)
-            return await send_whole(request, reply.run, response.whole)
+                return await send_streamed(request, [ResponseWriter(response)], run_and_store)
+            return await send_whole(request, run_and_store, lambda *_: response.to_json())
+
+
+def _parse(body: Json, num_bytes: int) -> tuple[ResponsesRequest, TextRequest | None, int, bytes]:
+    """Gives the fields, the core's request unless that needs the store, and what to store."""
+    fields, input_json = to_struct(body, ResponsesRequest), b""
+    if fields.store:  # as it was sent, with the fields that this release does not read
+        sent = body.get("input") or []
+        is_text = isinstance(fields.input, str)
+        input_json = encode_json([{"role": "user", "content": fields.input}] if is_text else sent)
+    asked = None if fields.needs_store else fields.to_request(num_bytes)
+    return fields, asked, num_bytes, input_json
