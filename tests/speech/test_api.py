@@ -76,6 +76,10 @@ def test_openais_model_names_reach_the_speech_model_and_mp3_is_the_default(route
     assert len(play(reply.body, "mp3")) > 24 * 480
 
 
+def test_chat_uis_find_the_speech_models(router):
+    assert [model["id"] for model in get(router, "/v1/audio/models").json()["models"]] == ["spark"]
+
+
 def test_openais_model_names_can_be_looked_up(router):
     assert sdk(router).models.retrieve("tts-1").id == "tts-1"
     assert get(router, "/v1/models/tts-2").status == 404
