@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits microphone realtime)
 EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech)
-BENCHMARKS := $(addprefix bench-,conversation limits live routing transcribe transformers vllm)
+BENCHMARKS := $(addprefix bench-,conversation image limits live routing transcribe transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
@@ -66,7 +66,7 @@ test-vllm bench-vllm: export TOKENWIRE_TEST_VLLM_PYTHON := $(CURDIR)/.venv-vllm/
 
 test-lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest tests/text tests/bicodec tests/snac tests/worker \
-		tests/engines/test_transformers_models.py tests/engines/test_transformers_sampling.py $(ARGS)
+		tests/engines/test_transformers_images.py tests/engines/test_transformers_models.py tests/engines/test_transformers_sampling.py $(ARGS)
 
 test-vllm: install .venv-vllm/installed
 	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest -m vllm tests/engines/vllm

@@ -40,15 +40,14 @@ async def compare(folder, num_rounds, max_tokens):
     for number in range(num_rounds):
         data, answers = picture((255, 40 * number % 256, 0), SIZE), []
         for contender in reversed(times) if number % 2 else times:
-            started_at = time.perf_counter()
+            wall, cpu = time.perf_counter(), time.process_time()
             answers.append(await contender(data))
-            times[contender].append(time.perf_counter() - started_at)
+            times[contender].append((time.perf_counter() - wall, time.process_time() - cpu))
         assert answers[0] == answers[1], "the contenders disagree"
 
-    ours, theirs = map(statistics.median, times.values())
-    print(
-        f"tokenwire {ours:.2f} s, generate() {theirs:.2f} s, ratio {ours / theirs:.2f}"
-    )
+    for index, clock in enumerate(["Wall", "CPU"]):
+        ours, theirs = (statistics.median(row[index] for row in rows) for rows in times.values())
+        print(f"{clock}: tokenwire {ours:.2f} s, generate() {theirs:.2f} s, {ours / theirs:.2f}x")
 
 
 def main():
