@@ -16,10 +16,12 @@ from huggingface_hub import snapshot_download
 from tests.deploy.containers import Builder, Container
 from tests.deploy.images import compose_services
 from tests.support.audio import play
-from tests.support.clients import HELLO, sdk
+from tests.support.clients import HELLO, sdk, worker_stub
 from tests.support.installs import run
 from tests.support.processes import START_TIMEOUT_S, TEXT_MODEL, wait_until
 from tests.support.spark import spark_checkpoint
+from tests.support.whisper import WHISPER_MODEL
+from tokenwire_protos.v1 import worker_pb2 as pb
 
 pytestmark = [pytest.mark.external, pytest.mark.images, pytest.mark.timeout(1800)]
 
@@ -28,8 +30,10 @@ KEY = "compose-key"
 
 @pytest.fixture(scope="module")
 def builder(module_cluster):
-    if os.geteuid() or not (shutil.which("buildah") and shutil.which("mmdebstrap")):
-        pytest.exit("These tests need root, and Debian's buildah and mmdebstrap.", returncode=1)
+    if os.geteuid() or not all(map(shutil.which, ("buildah", "espeak-ng", "mmdebstrap"))):
+        pytest.exit(
+            "These tests need root, and Debian's buildah, espeak-ng and mmdebstrap.", returncode=1
+        )
     builder = Builder(module_cluster)
     with ThreadPoolExecutor() as threads:
         for targets in (["torch", "router"], ["router-speech", "worker"]):
@@ -40,8 +44,9 @@ def builder(module_cluster):
 @pytest.fixture(scope="module")
 def models(module_cluster):
     folder = module_cluster.folder / "models"
-    chat = snapshot_download(TEXT_MODEL, allow_patterns=["*.json", "model.safetensors"])
-    shutil.copytree(chat, folder / "chat")
+    for name, model in {"chat": TEXT_MODEL, "listening": WHISPER_MODEL}.items():
+        files = snapshot_download(model, allow_patterns=["*.json", "model.safetensors"])
+        shutil.copytree(files, folder / name)
     shutil.copytree(spark_checkpoint(), folder / "speech")
     run("chmod", "--recursive", "a+rX", folder)
     return folder
@@ -49,9 +54,8 @@ def models(module_cluster):
 
 @pytest.fixture(scope="module")
 def services():
-    return compose_services(
-        CPU_MODEL="/models/chat", SPEECH_MODEL="/models/speech", TOKENWIRE_API_KEY=KEY
-    )
+    models = {"CPU_MODEL": "/models/chat", "SPEECH_MODEL": "/models/speech"}
+    return compose_services(**models, LISTENING_MODEL="/models/listening", TOKENWIRE_API_KEY=KEY)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +100,29 @@ def test_the_speech_router_speaks_and_keeps_the_voice_on_its_volume(fleet):
     assert said.returncode == 0, said.stderr
     assert len(play(said.stdout, "mp3")) > 12_000
     assert fleet.speech_router.exec("ls", "/voices").stdout == b"alloy.json\n"
+
+
+def test_the_listening_profile_transcribes(cluster, builder, models, services, fleet):
+    start = partial(Container, cluster, builder, models=models)
+    addresses = {
+        "text-workers:50051": fleet.worker.service.address,
+        "speech-workers:50051": start(services["listening-worker"]).service.address,
+    }
+    router = start(services["speech-router"], addresses=addresses).service
+    wait_until(lambda: router.num_workers == 2, START_TIMEOUT_S)
+    recording = cluster.folder / "hello.wav"
+    run("espeak-ng", "-s", 140, "-w", recording, "Good morning. How are you today?")
+    transcriptions = sdk(router, api_key=KEY).audio.transcriptions
+    heard = transcriptions.create(model="whisper-1", file=recording, language="en")
+    assert "how are you" in heard.text.lower()
+
+
+def test_a_worker_refuses_whoever_lacks_the_key(fleet):
+    with (
+        worker_stub(fleet.worker.service.address) as stub,
+        pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"),
+    ):
+        stub.Describe(pb.DescribeRequest())
 
 
 def test_a_stopped_worker_exits_cleanly_and_the_health_checks_notice(
