@@ -73,7 +73,7 @@ def script():
     return [
         reply("plain", [FRENCH, TRANSCRIBE], 0, " Bonjour.", 7, prompt_end=[START]),
         reply("plain", " Hinted.", 7, prompt_end=hint),
-        reply("plain", " Translated.", 7, prompt_end=[FRENCH, TRANSLATE, TIME_ZERO]),
+        reply("plain", " Trans\u200clated.", 7, prompt_end=[FRENCH, TRANSLATE, TIME_ZERO]),
         reply("plain", " One.", 3, 3, " Two.", 7, logprob=-0.5),
         reply("early stop", " One.", 3, samples=LONG),
         reply("skip", " One.", 3, 6, " Three.", 7, samples=LONG),
@@ -211,7 +211,7 @@ def test_a_hint_comes_after_the_language_is_found(create):
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_a_translation(create):
     result = create(route=create.translations, response_format="verbose_json")
-    assert (result.text, result.language) == ("Translated.", "english")
+    assert (result.text, result.language) == ("Trans\u200clated.", "english")
 
 
 @pytest.mark.parametrize("case", ["early stop", "skip", "twice", "backwards", "loop"])
@@ -359,7 +359,8 @@ def test_the_command_prints_text_or_writes_subtitles(router, speech, tmp_path):
     (tmp_path / "a.wav").write_bytes(file)
     result = tokenwire("transcribe", "-", "--language", "en", input=file, **options)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"One.\nTwo.\n", b"")
-    assert tokenwire("transcribe", "a.wav", "--translate", **options).stdout == b"Translated.\n"
+    translated = tokenwire("transcribe", "a.wav", "--translate", **options)
+    assert translated.stdout.decode() == "Trans\u200clated.\n"
     tokenwire("transcribe", "a.wav", "--language", "en", "-o", "a.srt", **options)
     expected = upload(router, file, language="en", response_format="srt").text
     assert (tmp_path / "a.srt").read_text() == expected

@@ -1,5 +1,6 @@
 """`tokenwire transcribe`, which writes down what is said in a recording."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -15,11 +16,13 @@ from tokenwire_router.commands.connection import (
     ClientError,
     RouterClient,
     connection_flags,
-    printable,
 )
 from tokenwire_router.commands.output import atomic_write, progress_bar
 from tokenwire_router.listening.subtitles import to_srt, to_vtt
 from tokenwire_router.runtime.limits import MAX_RECORDING_BYTES
+
+# These would move the cursor. Other invisible characters belong to words, as in Persian.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class TranscriptEvent(msgspec.Struct, rename={"text": "delta", "start_s": "start", "end_s": "end"}):
@@ -34,7 +37,7 @@ class TranscriptEvent(msgspec.Struct, rename={"text": "delta", "start_s": "start
 
 
 def _to_text(segments: list[TranscriptEvent]) -> str:
-    return "".join(printable(segment.text).strip() + "\n" for segment in segments)
+    return "".join(_CONTROLS.sub(" ", segment.text).strip() + "\n" for segment in segments)
 
 
 _WRITERS = {".txt": _to_text, ".srt": to_srt, ".vtt": to_vtt}
