@@ -5,19 +5,23 @@ from functools import partial
 from anthropic.types import message_count_tokens_params, message_create_params
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
 from anthropic.types.beta import message_create_params as beta_create_params
+from openai._qs import Querystring
 from openai.types import completion_create_params
-from openai.types.audio import SpeechCreateParams
+from openai.types.audio import SpeechCreateParams, TranslationCreateParams
+from openai.types.audio.transcription_create_params import TranscriptionCreateParamsStreaming
 from openai.types.chat import completion_create_params as chat_params
 from openai.types.realtime import RealtimeClientEventParam
 from openai.types.responses import response_create_params
 from typing_extensions import TypedDict
 
 from tokenwire_router.api.anthropic.messages import MessagesRequest
+from tokenwire_router.api.http.form import FormPart
 from tokenwire_router.api.openai.chat import ChatRequest
 from tokenwire_router.api.openai.completions import CompletionRequest
 from tokenwire_router.api.openai.responses import ResponsesRequest
 from tokenwire_router.api.openai.speech import CreateSpeechRequest
 from tokenwire_router.api.openai.transcript_id import id_of_transcript
+from tokenwire_router.api.openai.transcription_fields import read_fields
 from tokenwire_router.api.realtime import client_events as events
 from tokenwire_router.api.realtime.items import to_builder
 from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
@@ -45,6 +49,14 @@ def read_text(shape, body, path):
 
 def read_speech(body, path):
     return to_struct(body, CreateSpeechRequest)
+
+
+def read_transcription(body, path):
+    """Writes the form as the SDK does. The route itself takes the file."""
+    form = {}
+    for name, text in Querystring(array_format="brackets").stringify_items(body):
+        form.setdefault(name, []).append(FormPart(name, "utf-8", text.encode()))
+    return read_fields(form), body.get("file")
 
 
 def read_realtime(body, path):
@@ -122,6 +134,11 @@ EDGES = {
         [response_create_params.ResponseCreateParamsStreaming],
     ),
     "speech": (read_speech, {"": {}}, [SpeechCreateParams]),
+    "transcriptions": (
+        read_transcription,
+        {"": {"stream": False}, "stream=": [True]},
+        [TranscriptionCreateParamsStreaming, TranslationCreateParams],
+    ),
     "realtime": (read_realtime, _REALTIME, [RealtimeEvents]),
     "messages": (
         partial(read_text, MessagesRequest),

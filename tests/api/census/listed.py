@@ -31,6 +31,7 @@ REFUSED = {
         tool_choice[allowed_tools] tool_choice[web_search*]
     """,
     "speech": "",
+    "transcriptions": "known_speaker_names known_speaker_references",
     "realtime": """
         event[output_audio_buffer.clear] content_index prompt tools[mcp] tool_choice[mcp]
         [mcp_approval_request] [mcp_approval_response] [mcp_call] [mcp_list_tools]
@@ -115,6 +116,12 @@ HARMLESS = {
         """,
         "It lets the model go on without a result, and the model may as well wait": "async",
         "The grammar itself is shown to the model": "format[grammar].syntax",
+    },
+    "transcriptions": {
+        _DEFAULT: "chunking_strategy",
+        "It only moves the cuts in a recording, all of whose speech is transcribed": """
+            prefix_padding_ms silence_duration_ms
+        """,
     },
     "realtime": {
         _ACCOUNTS: "tracing tracing.*",
