@@ -92,6 +92,12 @@ def test_a_long_turn_is_transcribed_in_parts_and_keeps_them_all(stub):
     assert turn.end_s > 49
 
 
+def test_without_detection_a_long_buffer_keeps_its_words_and_drops_its_silence(stub):
+    parts = spoken_turn(), silence(65), spoken_turn(ASIDE)
+    [turn] = turns(listen(stub, *parts, turn_detection={"disabled": True}))
+    assert (turn.text, turn.start_s, turn.end_s) == (f"{QUESTION} {ASIDE}", 0, 70)
+
+
 @pytest.mark.parametrize("rate", [8000, 16_000, 22_050, 44_100, 48_000])
 def test_pcm_may_have_any_usual_rate(stub, rate):
     [turn] = turns(listen(stub, spoken_turn(rate=rate), sample_rate=rate))

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.support.audio import ffmpeg
+from tests.support.clients import get, metric
 from tests.support.microphone import (
     ASIDE,
     QUESTION,
@@ -190,7 +191,23 @@ def test_an_append_may_hold_15_mib(talk):
     assert (error["code"], error["event_id"]) == ("request_too_large", "more")
 
 
-def test_a_buffer_that_is_never_committed_is_bounded(talk):
+@pytest.mark.slow
+def test_a_client_that_commits_by_itself_may_stream_silence_for_ever(talk, router):
+    listen_with(talk, format={"type": "audio/pcmu"}, turn_detection=None)
+    append(talk, b"\xff" * 8000 * 920, 80_000)
+    assert_quiet(talk)
+    assert metric(get(router, "/metrics").body.decode(), "tokenwire_held_bytes") < 3 << 20
+
+
+def test_turning_detection_on_hears_what_is_buffered(talk):
+    listen_with(talk, turn_detection=None, transcription={})
+    append(talk, voice())
+    listen_with(talk, turn_detection=NO_RESPONSE)
+    append(talk, silence(1))
+    assert transcript(talk)["transcript"] == QUESTION
+
+
+def test_a_turn_is_limited_to_15_minutes(talk):
     listen_with(talk, format={"type": "audio/pcmu"}, turn_detection=None)
     talk.socket.send(json.dumps(append_event(bytes(8000 * 901))))
     assert talk.expect("error")["error"]["code"] == "audio_too_long"

@@ -33,8 +33,8 @@ class RawDecoder:
         self._recent = joined[num_steps * self._step :].copy()
         strides = self._step * joined.itemsize, joined.itemsize
         windows = np.ndarray((num_steps, width), joined.dtype, joined, strides=strides)
-        samples = np.rint(windows.copy() @ self._filter)
-        return np.minimum(np.maximum(samples, -32768), 32767).astype("<i2").tobytes()
+        samples: NDArray[np.float64] = np.rint(windows.copy() @ self._filter)
+        return samples.clip(-32768, 32767).astype("<i2").tobytes()
 
     def _decode(self, data: bytes) -> NDArray[np.int16]:
         if self._table is not None:

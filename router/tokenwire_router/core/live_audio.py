@@ -21,6 +21,7 @@ from tokenwire_router.runtime.limits import MAX_PENDING_TURNS, MAX_TURN_S
 _SLICES_PER_SECOND = 4  # other clients get the loop between the slices of a long append
 # A turn's audio is cut off at the first pause after this, so no pause has it all transcribed again.
 _PART_MS = 20_000
+_MARGIN_FRAMES = 8  # of silence on each side of such a cut, where no turns are detected
 _COPIES = 3  # of a turn's audio: the buffer, the clip and the worker's request
 _RESERVE_STEP_BYTES = 32 << 10
 
@@ -75,22 +76,27 @@ class LiveAudio:
         self.drop_draft()
         if (setup.codec, setup.sample_rate) != (self._setup.codec, self._setup.sample_rate):
             self._decoder = RawDecoder(setup.codec, setup.sample_rate, SAMPLE_RATE)
+        if (setup.rules is None) != (self._setup.rules is None):
+            self._turns.finish()
+            self._audio.forget_verdicts()
+            self._pause_frames = None
         self._setup, self._turns.rules = setup, setup.rules or self._turns.rules
 
     async def append(self, data: bytes) -> None:
         """Takes more audio. It waits while too many turns are still being transcribed."""
         bytes_per_second = self._decoder.bytes_per_second
         if not self._setup.rules:
-            _check_length(self.buffered_ms / 1000 + len(data) / bytes_per_second)
+            kept_s = self._audio.duration_ms / 1000 + (
+                self._earlier.duration_s if self._earlier else 0
+            )
+            _check_length(kept_s + len(data) / bytes_per_second)
         size = bytes_per_second // _SLICES_PER_SECOND
         for start in range(0, len(data), size):
             if start:
                 await asyncio.sleep(0)
             await self._reserve_or_end_turn()
             self._audio.append(self._decoder.feed(data[start : start + size]))
-            while self._setup.rules and (samples := self._audio.next_frames()) is not None:
-                for probability in (await _batcher.feed(self._voice, samples)).tolist():
-                    await self._take_frame(probability)
+            await self._judge_frames()
         if self._pause_frames and self._setup.rules and not self._draft:
             self._sink.pause_turn(await self._find_draft())
 
@@ -140,9 +146,30 @@ class LiveAudio:
         for task in self._running:
             task.cancel()
 
-    async def _take_frame(self, probability: float) -> None:
+    async def _judge_frames(self) -> None:
+        audio, rules = self._audio, self._setup.rules
+        while (rules or audio.duration_ms >= _PART_MS) and (
+            frames := audio.next_frames()
+        ) is not None:
+            for probability in (await _batcher.feed(self._voice, frames)).tolist():
+                audio.judge(probability)
+                await (self._follow_turn(probability) if rules else self._shorten_buffer())
+
+    async def _shorten_buffer(self) -> None:
+        """Cuts a long buffer in a silence. A client may stream for hours between two commits."""
+        audio, threshold = self._audio, TurnRules.threshold
+        is_long = audio.judged_ms - audio.start_ms >= _PART_MS
+        if is_long and audio.highest_probability(slice(-2 * _MARGIN_FRAMES, None)) < threshold / 2:
+            cut = audio.num_judged - _MARGIN_FRAMES
+            if audio.highest_probability(slice(cut)) >= threshold:
+                await self._wait_for_room()
+                self._turn_start_ms = self.position_ms - self.buffered_ms
+                self._earlier = self._transcribe(audio.first(cut), self._earlier)
+                self._earlier.confirm()
+            audio.drop_first(cut)
+
+    async def _follow_turn(self, probability: float) -> None:
         audio, turns = self._audio, self._turns
-        audio.judge(probability)
         match turns.feed(probability):
             case Cue.STARTED:
                 self._turn_start_ms = max(audio.start_ms, audio.judged_ms - turns.lead_ms)

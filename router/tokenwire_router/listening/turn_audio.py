@@ -40,6 +40,10 @@ class TurnAudio:
         return len(self._probabilities)
 
     @property
+    def duration_ms(self) -> int:
+        return self.end_ms - self.start_ms
+
+    @property
     def start_ms(self) -> int:
         return self._num_dropped_bytes // BYTES_PER_MS
 
@@ -62,6 +66,12 @@ class TurnAudio:
 
     def judge(self, probability: float) -> None:
         self._probabilities.append(probability)
+
+    def highest_probability(self, frames: slice) -> float:
+        return max(self._probabilities[frames])
+
+    def forget_verdicts(self) -> None:
+        self._probabilities.clear()
 
     def first(self, num_frames: int) -> Clip:
         probabilities = np.array(self._probabilities[:num_frames], np.float32)

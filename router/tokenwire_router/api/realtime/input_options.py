@@ -126,7 +126,7 @@ def merge_input(current: Json, update: Json, session_type: Any) -> Json:
 def _merge_detection(current: Json | None, update: Json) -> Json:
     """Gives every field a value, since clients read what they left out. A null is the default."""
     kind = update.get("type") or (current or _DETECTION_DEFAULTS[0])["type"]
-    defaults = next((known for known in _DETECTION_DEFAULTS if known["type"] == kind), {})
+    defaults: Json = next((known for known in _DETECTION_DEFAULTS if known["type"] == kind), {})
     given = (current if current and current["type"] == kind else {}) | update
     own = {name: given[name] for name in defaults if given.get(name) is not None}
     return defaults | own | {"type": kind}
