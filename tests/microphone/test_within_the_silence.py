@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import signal
 import sys
 import time
 from itertools import groupby
@@ -131,10 +132,16 @@ def test_the_client_sees_the_same_events_with_and_without_it(router, plain_route
     assert count(router, "transcription", "ok") > count(plain_router, "transcription", "ok") == 18
 
 
-def test_the_answer_that_was_prepared_is_the_one_that_is_sent(talk, router):
+def test_the_answer_that_was_prepared_is_the_one_that_is_sent(talk, router, speaker):
     talk.update(seed=RAMBLING)
-    pause(talk, router)
-    wait_until(lambda: gauge(router, "fleet_requests") == 2)  # the text, and its first sentence
+    wait_until(lambda: not gauge(router, "fleet_requests"))
+    speaker.signal(signal.SIGSTOP)  # or its part would be over too soon to be seen
+    try:
+        pause(talk, router)
+        wait_until(lambda: gauge(router, "fleet_requests") > 1)
+        assert gauge(router, "fleet_requests") == 2  # the text, and its first sentence alone
+    finally:
+        speaker.signal(signal.SIGCONT)
     before = count(router, "transcription", "ok"), count(router, "response", "cancelled")
     append(talk, REST_OF_THE_SILENCE)
     assert kinds_of(talk.until("response.output_audio.delta"))[0].endswith("speech_stopped")
