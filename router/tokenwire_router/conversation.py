@@ -3,7 +3,7 @@
 It holds the client's text as it was sent. `core/builder.py` makes one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -14,12 +14,26 @@ Role = Literal["system", "developer", "user", "assistant"]
 
 
 class Attachment(Struct, frozen=True):
-    """A part of a message that is not text, such as an image."""
+    """A part of a message that is neither text nor an image, such as a PDF file."""
 
     type: str  # as its protocol names it
 
 
-Part = str | Attachment
+class Image(Struct, frozen=True):
+    """An image as the client gave it. Nothing is decoded unless the model sees."""
+
+    type: str  # as its protocol names it
+    source: str
+    form: Literal["url", "base64", "file_id"] = "url"  # of `source`
+
+
+class KnownImage(Struct, frozen=True):
+    """An image that the model is to be shown."""
+
+    digest: bytes
+
+
+Part = str | Attachment | Image | KnownImage
 
 
 class ToolResult(Struct):
@@ -95,6 +109,15 @@ class Conversation(Struct, kw_only=True):
     add_generation_prompt: bool = True
     continue_final_message: bool = False  # the reply goes on from the last turn's text
     add_special_tokens: bool = False
+    images: Sequence[Image] = ()  # all that the turns came with
+    asked_image: Image | None = None  # that of a plain question, which only seeing can answer
+
+    def parts(self) -> Iterator[Part]:
+        """The parts of every turn and result."""
+        for turn in self.turns:
+            yield from turn.parts
+            for call in turn.calls if isinstance(turn, Turn) else ():
+                yield from call.result.parts if call.result else ()
 
     @property
     def offered_tools(self) -> Sequence[Tool]:

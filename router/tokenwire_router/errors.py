@@ -38,6 +38,7 @@ _KIND_AND_CODE: dict[int, tuple[Kind, str | None]] = {
     pb.ERROR_CODE_CONTEXT_LENGTH_EXCEEDED: (Kind.PROMPT_TOO_LONG, "context_length_exceeded"),
     pb.ERROR_CODE_MODEL_NOT_FOUND: (Kind.NOT_FOUND, "model_not_found"),
     pb.ERROR_CODE_OVERLOADED: (Kind.OVERLOADED, "overloaded"),
+    pb.ERROR_CODE_IMAGE_MISSING: (Kind.CONFLICT, "image_missing"),
 }
 
 

@@ -94,10 +94,11 @@ def test_earlier_arguments_are_read_leniently_or_kept_as_text(sent, read):
 )
 def test_an_image_is_refused_only_in_the_last_message_of_a_request_with_no_tools(route, kind, tool):
     pasted = turn("user", {"type": kind}, text("What is it?"))
-    with pytest.raises(Failure, match=f"'{kind}'"):
-        route(pasted)
-    assert contents(route(pasted, tools=[tool])) == [f"{NOTE}\nWhat is it?"]
-    assert contents(route(pasted, turn("user", text("Well?")))) == [f"{NOTE}\nWhat is it?", "Well?"]
+    assert route(pasted).asked_image.type == kind  # which a model that reads only text refuses
+    with_tools, earlier = route(pasted, tools=[tool]), route(pasted, turn("user", text("Well?")))
+    assert not (with_tools.asked_image or earlier.asked_image)
+    assert contents(with_tools) == [f"{NOTE}\nWhat is it?"]
+    assert contents(earlier) == [f"{NOTE}\nWhat is it?", "Well?"]
     with pytest.raises(Failure, match="'txet'"):
         route(turn("user", {"type": "txet", "text": "Hi"}), turn("user", text("Well?")))
 

@@ -171,7 +171,7 @@ class Fleet(AsyncExitStack):
         model.MergeFrom(self.model)
         for _ in range(count):
             self.workers.append(worker := Worker(self, resumes_grammars))
-            worker.link = Link("w", model, worker, NEVER_S, self.pool)
+            worker.link = Link("w", model, worker, NEVER_S, self.pool, connect=None)
             self._start(serve(worker.link))
         await _settle()
 

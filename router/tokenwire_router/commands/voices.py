@@ -17,7 +17,7 @@ from tokenwire_router.commands.connection import (
     printable,
 )
 from tokenwire_router.commands.tables import print_table
-from tokenwire_router.runtime.limits import MAX_BODY_BYTES
+from tokenwire_router.runtime.limits import MAX_FORM_BYTES
 from tokenwire_router.speech.voice_store import Gender, Level
 
 _PATH = "/v1/audio/voices"
@@ -112,8 +112,8 @@ def _path_of(name: str) -> str:
 
 
 def _read(file: BinaryIO) -> bytes:
-    if len(data := file.read(MAX_BODY_BYTES + 1)) > MAX_BODY_BYTES:
-        raise ClientError(f"The file is larger than the limit of {MAX_BODY_BYTES >> 20} MiB.")
+    if len(data := file.read(MAX_FORM_BYTES + 1)) > MAX_FORM_BYTES:
+        raise ClientError(f"The file is larger than the limit of {MAX_FORM_BYTES >> 20} MiB.")
     return data
 
 

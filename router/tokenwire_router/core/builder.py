@@ -9,13 +9,14 @@ from typing import Any
 from tokenwire_router.conversation import (
     Attachment,
     Conversation,
+    Image,
     Part,
     Role,
     ToolCall,
     ToolResult,
     Turn,
 )
-from tokenwire_router.errors import Failure, bad_request, quoted, unsupported, unsupported_because
+from tokenwire_router.errors import Failure, bad_request, quoted, unsupported_because
 from tokenwire_router.runtime.bounded_json import check_num_values, decode_object
 from tokenwire_router.typedefs import Json
 
@@ -120,8 +121,13 @@ class ConversationBuilder:
         conversation = Conversation(turns=self._turns, **settings)
         _check_hosted_tools(conversation, hosted_tools)
         _check_tool_choice(conversation)
+        conversation.images = [part for part in conversation.parts() if type(part) is Image]
         if not conversation.offered_tools:
-            _refuse_attachments(self._last_parts)
+            for part in self._last_parts:
+                if isinstance(part, Attachment):
+                    raise unreadable(part)
+                if isinstance(part, Image):
+                    conversation.asked_image = part
         return conversation
 
     def _assistant_turn(self) -> Turn:
@@ -171,12 +177,12 @@ def _check_tool_choice(conversation: Conversation) -> None:
         )
 
 
-def _refuse_attachments(last_parts: Sequence[Part]) -> None:
-    """Refuses a plain question about what no model here can read.
+def unreadable(part: Attachment | Image) -> Failure:
+    """The refusal of a plain question about what the model cannot read.
 
     Any other attachment becomes a note to the model. An agent keeps it in its history, so to
     refuse it would end the whole session.
     """
-    for part in last_parts:
-        if isinstance(part, Attachment):
-            raise unsupported("messages", f"Content of the type {quoted(part.type)}")
+    why = ": this model reads only text" if isinstance(part, Image) else ""
+    message = f"Content of the type {quoted(part.type)} is not supported{why}."
+    return unsupported_because(message, "messages")

@@ -98,12 +98,20 @@ class Catalog:
             return list(dict.fromkeys(name for version in self.versions for name in version.names))
         return list(dict.fromkeys(version.model.name for version in self.versions))
 
-    def find(self, name: str | None, task: Task | None = None, voice: str | None = None) -> Version:
+    def find(
+        self,
+        name: str | None,
+        task: Task | None = None,
+        voice: str | None = None,
+        *,
+        needs_images: bool = False,
+    ) -> Version:
         """The version that is to serve a request for `task`, or for any task if that is None.
 
         One of OpenAI's names stands for the first ready model of its task, in alphabetical order,
         and those that are likeliest to have the `voice` go first. With no name, a request gets that
-        same model, or, if it has no task either, the only model there is.
+        same model, or, if it has no task either, the only model there is. With `needs_images`, a
+        version that takes none is given only if the model has no other.
         """
         if name is None and not task:
             if len(names := self.names()) > 1:
@@ -112,7 +120,7 @@ class Catalog:
         elif task and (name is None or self.stands_for(name) is task):
             name = self._first_name(task, voice)
         assert name is not None
-        version = self._find_named(name)
+        version = self._find_named(name, needs_images)
         if task:
             version.check_task(task, name)
         return version
@@ -132,9 +140,10 @@ class Catalog:
         joining = (p for p in self._pending.values() if TASK_OF_KIND.get(p.model.kind) is task)
         raise _not_ready(f"No {task.noun} model is ready.", joining)
 
-    def _find_named(self, name: str) -> Version:
+    def _find_named(self, name: str, needs_images: bool) -> Version:
         if named := [version for version in self.versions if name in version.names]:
-            return _least_busy(named)
+            able = [version for version in named if version.takes_images] if needs_images else ()
+            return _least_busy(able or named)
         if joining := [p for p in self._pending.values() if name in names_of(p.model)]:
             raise _not_ready(f"No worker is ready for the model {quoted(name)}.", joining)
         if not self._versions:
@@ -145,9 +154,11 @@ class Catalog:
         message = f"The model {quoted(name)} does not exist. This server has: {served}."
         raise Failure(Kind.NOT_FOUND, message, param="model", code="model_not_found")
 
-    def has_successor(self, version: Version, name: str | None) -> bool:
+    def has_successor(self, version: Version, name: str | None, needs_images: bool = False) -> bool:
         """Whether `version` has lost its workers, and another is ready to take over its work."""
-        return not version.pool.is_ready and bool(self._successors(version.name_for(name)))
+        return not version.pool.is_ready and bool(
+            self._successors(version.name_for(name), needs_images)
+        )
 
     async def close(self, error: Failure) -> None:
         for version in self.versions:
@@ -198,7 +209,7 @@ class Catalog:
         for version in self._in_use:
             # Each goes to the head of its new queue, so the last goes first.
             for generation in reversed(version.pool.stranded):
-                successors = self._successors(generation.model_name)
+                successors = self._successors(generation.model_name, bool(generation.images))
                 if alike := [
                     successor
                     for successor in successors
@@ -209,10 +220,14 @@ class Catalog:
                 elif successors:
                     generation.supersede()
 
-    def _successors(self, name: str) -> list[Version]:
+    def _successors(self, name: str, needs_images: bool = False) -> list[Version]:
         """The ready versions that answer to `name`."""
         return [
-            version for version in self.versions if version.pool.is_ready and name in version.names
+            version
+            for version in self.versions
+            if version.pool.is_ready
+            and name in version.names
+            and (version.takes_images or not needs_images)
         ]
 
     async def _keep_tidy(self) -> None:

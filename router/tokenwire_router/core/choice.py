@@ -71,11 +71,13 @@ class Choice(Listener):
         self._follower = follower
         self._alarm = Alarm(timers, self._write_if_due)
         request, seed = work_of(plan, index)
-        self._generation = permit.generate(request, self, seed=seed, session=plan.session)
+        self._generation = permit.generate(
+            request, self, seed=seed, session=plan.session, images=plan.images
+        )
 
     async def run(self) -> Usage:
         """Generates the choice to its end, and returns the tokens that it took."""
-        prompt_tokens = len(self._generation.request.prompt_ids)
+        prompt_tokens = self._generation.prompt_tokens
         try:
             self._writer.start(prompt_tokens)
             if self._plan.echoes:

@@ -7,10 +7,13 @@ from functools import cached_property
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import RequestError, check_features, check_request
 from tokenwire_router.conversation import Conversation
+from tokenwire_router.core.builder import unreadable
 from tokenwire_router.core.grammars import GrammarRequest
+from tokenwire_router.core.images import SeenConversation
 from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
 from tokenwire_router.errors import bad_request, renaming_params, unsupported_because
+from tokenwire_router.fleet.images import PromptImages
 from tokenwire_router.runtime.limits import MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.reply.closer import encode_closer
@@ -32,6 +35,7 @@ class Plan:
     thinking_budget: int = 0  # the tokens of reasoning after which `closer_ids` are inserted
     closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
     grammar_request: GrammarRequest | None = None  # for a format, a forced call or strict tools
+    images: PromptImages | None = None
 
     @property
     def num_choices(self) -> int:
@@ -39,7 +43,8 @@ class Plan:
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(len(worker_request.prompt_ids) for worker_request in self.worker_requests)
+        num_added = self.images.num_added_tokens if self.images else 0
+        return sum(len(request.prompt_ids) for request in self.worker_requests) + num_added
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -67,30 +72,39 @@ class Plan:
         )
 
 
-async def make_plan(version: Version, request: TextRequest) -> Plan:
+async def make_plan(
+    version: Version, request: TextRequest, seen: SeenConversation | None = None
+) -> Plan:
     """Plans a request, and raises every refusal that the request itself deserves."""
     prompt, num_bytes, tenant = request.prompt, request.num_bytes, request.tenant
     if isinstance(prompt, RawPrompts):
         return await offload(num_bytes, lambda: _plan_raw(version, request, prompt), tenant)
+    conversation = seen.conversation if seen else prompt
     cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
-    with renaming_params(prompt="messages", grammar=cause_of_grammar):
+    with renaming_params(prompt="messages", images="messages", grammar=cause_of_grammar):
         try:
-            plan = await offload(num_bytes, lambda: _plan_chat(version, request, prompt), tenant)
+            plan = await offload(
+                num_bytes, lambda: _plan_chat(version, request, conversation, seen), tenant
+            )
         except RequestError:
             # The prompt holds the schema, so a schema that is refused may also make it too long.
             if prompt.schema is not None:
-                await _check_format(version, request, prompt)
+                await _check_format(version, request, conversation)
             raise
         if plan.grammar_request:
             await _add_grammar(plan, plan.grammar_request)
     return plan
 
 
-def tokenize_request(version: Version, request: TextRequest, tenant: str) -> Sequence[int]:
-    """The token IDs that planning gives a request's one prompt, even beyond the model's context."""
-    request.tenant = tenant
+def tokenize_request(
+    version: Version, request: TextRequest, seen: SeenConversation | None
+) -> Sequence[int]:
+    """The token IDs of a request's one prompt, with a placeholder for each token of an image."""
     prompt = request.prompt.prompts[0] if isinstance(request.prompt, RawPrompts) else request.prompt
-    return _encode_prompt(version, request, prompt, any_length=True)[1].prompt_ids
+    _, encoded = _encode_prompt(
+        version, request, seen.conversation if seen else prompt, any_length=True
+    )
+    return seen.images.expand(encoded, version.model) if seen else encoded.prompt_ids
 
 
 def _encode_prompt(
@@ -104,23 +118,36 @@ def _encode_prompt(
     if isinstance(prompt, list):
         return "", pb.GenerateRequest(prompt_ids=prompt)
     tokenizer, model = version.tokenizer, version.model
-    text = prompt if isinstance(prompt, str) else tokenizer.render_chat(prompt, model.name)
+    if isinstance(prompt, Conversation) and prompt.asked_image and not version.sees:
+        raise unreadable(prompt.asked_image)
+    text, digests = (
+        (prompt, []) if isinstance(prompt, str) else tokenizer.write_chat(prompt, model.name)
+    )
     if not any_length:
         tokenizer.refuse_far_too_long(text, model)
     elif len(text) > MAX_TOKENIZE_CHARS:
         message = f"The text is longer than the limit of {MAX_TOKENIZE_CHARS} characters."
         raise bad_request(message, "prompt" if request.is_raw else "messages")
     adds_special = request.prompt.add_special_tokens
-    return text, tokenizer.encode_prompt(text, adds_special, request.mixed_salt)
+    encoded = tokenizer.encode_prompt(text, adds_special, request.mixed_salt)
+    for digest in digests:
+        encoded.images.add(digest=digest)
+    return text, encoded
 
 
-def _plan_chat(version: Version, request: TextRequest, conversation: Conversation) -> Plan:
+def _plan_chat(
+    version: Version,
+    request: TextRequest,
+    conversation: Conversation,
+    seen: SeenConversation | None,
+) -> Plan:
     tokenizer = version.tokenizer
     text, worker_request = _encode_prompt(version, request, conversation)
     spec = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
-    plan = Plan(
-        version, request, [worker_request], spec, session=request.name_session(conversation)
-    )
+    session = seen.images.session if seen else request.name_session(conversation)
+    plan = Plan(version, request, [worker_request], spec, session=session)
+    if seen and worker_request.images:
+        plan.images = seen.images.for_prompt(worker_request, version.model)
     if spec.is_constrained or spec.has_strict_tools:
         plan.grammar_request = GrammarRequest(version, request, conversation, spec)
     _complete(worker_request, request, version.model)

@@ -3,18 +3,22 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
+from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.choice import Choice, work_of
 from tokenwire_router.core.follower import Follower
-from tokenwire_router.core.plan import Plan, make_plan
+from tokenwire_router.core.images import find_and_measure
+from tokenwire_router.core.plan import Plan, make_plan, tokenize_request
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.version import Task, Version
 from tokenwire_router.core.writer import ReplyWriter, Usage
 from tokenwire_router.fleet.generation import Superseded
+from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.reply.batcher import Batcher
 
 
@@ -27,7 +31,24 @@ async def plan_reply(router: Router, context: RequestContext, request: TextReque
     context.operation = "text_completion" if request.is_raw else "chat"
     request.tenant = context.tenant
     request.session_key = request.session_key or context.session_key
-    return TextReply(router, context, await make_plan(_find_version(router, request), request))
+    version, seen = await find_and_measure(
+        router, context, request, partial(_find_version, router, request)
+    )
+    return TextReply(router, context, await make_plan(version, request, seen))
+
+
+async def tokenize_prompt(
+    router: Router, context: RequestContext, request: TextRequest, task: Task | None
+) -> tuple[Version, Sequence[int]]:
+    """The token IDs that planning gives a request's one prompt, even beyond the model's context."""
+    request.tenant = context.tenant
+    request.session_key = request.session_key or context.session_key
+    find = partial(
+        router.catalog.find, request.model or None, task, needs_images=_has_images(request)
+    )
+    version, seen = await find_and_measure(router, context, request, find)
+    work = partial(tokenize_request, version, request, seen)
+    return version, await offload(request.num_bytes, work, context.tenant)
 
 
 class TextReply:
@@ -46,7 +67,8 @@ class TextReply:
 
     def __enter__(self) -> Self:
         version, name = self._plan.version, self.request.model
-        was_replaced = self._router.catalog.has_successor(version, name)  # during the planning
+        # It may have been replaced during the planning.
+        was_replaced = self._router.catalog.has_successor(version, name, bool(self._plan.images))
         permit = version.admit(self._context, name, self.num_choices, skip_admission=was_replaced)
         for index in range(self.num_choices):
             permit.refuse_if_convicted(*work_of(self._plan, index))
@@ -107,16 +129,21 @@ class TextReply:
     async def _plan_again(self) -> None:
         """Plans for the version that replaced ours, before the client had any of the choice."""
         request = self.request
-        version = _find_version(self._router, request)
+        find = partial(_find_version, self._router, request)
+        version, seen = await find_and_measure(self._router, self._context, request, find)
         permit = version.admit(self._context, request.model, self.num_choices, skip_admission=True)
         permit.history = self._permit.history
         self._permits.enter_context(permit)
-        self._plan, self._permit = await make_plan(version, request), permit
+        self._plan, self._permit = await make_plan(version, request, seen), permit
+
+
+def _has_images(request: TextRequest) -> bool:
+    return isinstance(request.prompt, Conversation) and bool(request.prompt.images)
 
 
 def _find_version(router: Router, request: TextRequest) -> Version:
     if not request.is_raw:
-        return router.catalog.find(request.model, Task.GENERATE)
+        return router.catalog.find(request.model, Task.GENERATE, needs_images=_has_images(request))
     version = router.catalog.find(request.model)
     # Orpheus takes raw prompts too, since some clients decode its audio tokens themselves.
     if version.model.kind != pb.MODEL_KIND_ORPHEUS:

@@ -13,6 +13,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure, bad_request, quoted
 from tokenwire_router.fleet.connector import WorkerRefused
+from tokenwire_router.fleet.image_meter import ImageMeter
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.listening.model import TranscriptionModel, load_transcription_model
@@ -61,12 +62,23 @@ class Version:
     speech: "SpeechModel | None"  # for the task of speaking
     transcriber: TranscriptionModel | None  # for that of transcribing
     vocabulary_key: Hashable  # equal for versions that can take over each other's token IDs
+    image_meter: ImageMeter
     created_at: int = field(default_factory=lambda: int(time.time()))
     used_at: float = field(default_factory=time.monotonic)
 
     @property
     def model(self) -> pb.Model:
         return self.pool.model
+
+    @property
+    def takes_images(self) -> bool:
+        """Whether its workers do. Either all of them do, or none."""
+        return pb.FEATURE_IMAGES in self.model.features
+
+    @property
+    def sees(self) -> bool:
+        """Whether a conversation's images reach the model: its template must show them too."""
+        return bool(self.tokenizer.profile.quirks.image_roles)
 
     def check_task(self, task: Task, asked_name: str) -> None:
         """Refuses a request that needs a model with another task."""
@@ -104,7 +116,7 @@ def identify(model: pb.Model, settings: Settings) -> bytes:
     """A key that is equal for the workers of one version, whatever their engines and sizes."""
     shared = copy.copy(model)
     shared.engine, shared.capacity, shared.context_length = "", 0, 0
-    del shared.features[:]
+    shared.features[:] = {pb.FEATURE_IMAGES}.intersection(model.features)
     if not uses_own_codec(model, settings):  # else that comes from these
         shared.source = shared.revision = ""
     return shared.SerializeToString(deterministic=True)
@@ -117,8 +129,11 @@ async def load_version(
     model = pool.model
     if not (task := TASK_OF_KIND.get(model.kind)):
         raise WorkerRefused("its model is of a kind that needs a newer router")
+    image_token_id = model.image_token_id if pb.FEATURE_IMAGES in model.features else None
     try:
-        tokenizer = await asyncio.to_thread(ModelTokenizer, tokenizer_files, settings.tool_format)
+        tokenizer = await asyncio.to_thread(
+            ModelTokenizer, tokenizer_files, settings.tool_format, image_token_id
+        )
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise WorkerRefused(f"its tokenizer did not load: {error!r}") from error
     if task is Task.GENERATE and (warning := tokenizer.profile.warning):
@@ -130,7 +145,10 @@ async def load_version(
     elif task is Task.TRANSCRIBE:
         transcriber = await load_transcription_model(model, tokenizer)
     vocabulary_key = vocabulary, frozenset(model.end_token_ids), speech and speech.codec.fingerprint
-    return Version(task, pool, names_of(model), tokenizer, speech, transcriber, vocabulary_key)
+    meter = ImageMeter(pool, settings)
+    return Version(
+        task, pool, names_of(model), tokenizer, speech, transcriber, vocabulary_key, meter
+    )
 
 
 def _hash_vocabulary(tokenizer: ModelTokenizer, size: int) -> int:

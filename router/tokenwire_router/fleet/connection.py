@@ -20,6 +20,7 @@ from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S, join_add
 from tokenwire_router.fleet.frames import (
     WINDOW_BYTES,
     CallFailed,
+    CallRefused,
     FrameReader,
     FrameWriter,
     GoAway,
@@ -234,7 +235,7 @@ def _read_failure(fields: dict[str, str], is_last: bool) -> CallFailed | None:
     """Gives the failure that a response's headers or trailers report, if any."""
     if (status := fields.get("grpc-status")) is not None:
         details = unquote(fields.get("grpc-message", ""))
-        return None if status == "0" else CallFailed(f"gRPC status {status}: {details}")
+        return None if status == "0" else CallRefused(status, details)
     if (http_status := fields.get(":status", "200")) != "200":
         return CallFailed(f"it answered with HTTP status {http_status}, as a proxy would")
     if is_last:

@@ -130,7 +130,8 @@ class Connector:
         self.version, self.is_joining = description.version, True
         pool = await self._find_pool(model, lambda: _download_tokenizer(connection))
 
-        link = Link(self.address, model, connection, self._settings.stall_timeout, pool)
+        connect = partial(self._connect, on_goaway=lambda: None)
+        link = Link(self.address, model, connection, self._settings.stall_timeout, pool, connect)
         pool.add(link)
         try:
             await link.run(on_open=lambda: self._join(link))

@@ -22,6 +22,15 @@ class CallFailed(Exception):
     """A gRPC call to a worker failed. The message says why, as a clause about the worker."""
 
 
+class CallRefused(CallFailed):
+    """The worker ended a call with an error status."""
+
+    def __init__(self, status: str, details: str) -> None:
+        super().__init__(f"gRPC status {status}: {details}")
+        self.status = status
+        self.details = details
+
+
 class GoAway(NamedTuple):
     """A GOAWAY frame: the other end takes no new call, but finishes those to `last_stream_id`."""
 

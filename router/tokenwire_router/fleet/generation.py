@@ -11,6 +11,7 @@ from tokenwire_protos.validation import RequestError
 from tokenwire_router.context import Attempt, RequestContext, mix_salt
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.failover import LossRecord
+from tokenwire_router.fleet.images import ImageFiles, PromptImages
 from tokenwire_router.fleet.loss_memory import History
 
 
@@ -80,8 +81,8 @@ class Generation:
     """
 
     __slots__ = (
-        "_attempt", "_context", "_ended", "_listener", "_outcome", "_pool", "history", "logprobs",
-        "model_name", "prefill", "request", "seed", "session", "token_ids",
+        "_attached", "_attempt", "_context", "_ended", "_listener", "_outcome", "_pool", "history",
+        "images", "logprobs", "model_name", "prefill", "request", "seed", "session", "token_ids",
     )  # fmt: skip
 
     def __init__(
@@ -94,7 +95,9 @@ class Generation:
         seed: int | None,
         session: bytes,
         history: History,
+        images: PromptImages | None,
     ) -> None:
+        self.images = images
         self.model_name = model_name
         self.request = request
         self.session = session
@@ -107,6 +110,7 @@ class Generation:
         self._context = context
         self._listener = listener
         self._attempt: Attempt | None = None
+        self._attached: ImageFiles | None = None  # the images that its worker has asked for
         self._outcome: pb.FinishReason.ValueType | Exception | None = None
         self._ended = asyncio.Event()
 
@@ -117,7 +121,7 @@ class Generation:
     def __exit__(self, *_: object) -> None:
         self.history.note_end(has_finished=isinstance(self._outcome, int))
         self.stop()
-        self._context.prompt_tokens += len(self.request.prompt_ids)
+        self._context.prompt_tokens += self.prompt_tokens
         self._context.cached_tokens += self.cached_tokens
         self._context.output_tokens += len(self.token_ids)
         del self._listener  # it refers to us, and a cycle would wait for the collector
@@ -151,6 +155,7 @@ class Generation:
         """Has the model go on as if it had written `token_ids` in place of all from `at` on."""
         self.token_ids[at:] = array("I", token_ids)
         self.logprobs.clear()
+        self._attached = None
         self._pool.resubmit(self)
 
     def end(self, outcome: pb.FinishReason.ValueType | Exception) -> None:
@@ -181,12 +186,17 @@ class Generation:
         return mix_salt(self._context.tenant, self.request.cache_salt)
 
     @property
+    def prompt_tokens(self) -> int:
+        return len(self.request.prompt_ids) + (self.images.num_added_tokens if self.images else 0)
+
+    @property
     def cached_tokens(self) -> int:
-        return min(self.prefill.cached_tokens, len(self.request.prompt_ids)) if self.prefill else 0
+        return min(self.prefill.cached_tokens, self.prompt_tokens) if self.prefill else 0
 
     def begin_attempt(self, worker: str | None) -> None:
         """Records, for tracing, that the pool has given it to `worker`, or put it in the queue."""
         self._end_attempt()
+        self._attached = None
         self._attempt = self._context.begin_attempt(worker)
 
     def _end_attempt(self) -> None:
@@ -218,6 +228,28 @@ class Generation:
             message.sampling.seed = (self.seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
         if self.token_ids:
             message.resumed_ids.extend(self.token_ids)
+        if self._attached:
+            unsent = dict(self._attached)
+            for image in message.images:
+                if file := unsent.pop(image.digest, None):
+                    image.data = file.read()
+
+    @property
+    def num_image_bytes(self) -> int:
+        """How much data `write_request` adds. At first, a request only names its images."""
+        return sum(file.num_bytes for file in self._attached.values()) if self._attached else 0
+
+    def attach_images(self, missing: Sequence[int]) -> bool:
+        """Has its next submit bring the images at these indexes. Returns whether it can.
+
+        A worker that asks twice has dropped others meanwhile, and gets all.
+        """
+        files = self.images.files if self.images else {}
+        digests = {self.request.images[index].digest for index in missing}
+        if not digests or not digests <= files.keys() or self._attached is files:
+            return False
+        self._attached = files if self._attached else {digest: files[digest] for digest in digests}
+        return True
 
     def on_prefill(self, prefill: pb.Prefill) -> None:
         if not self.token_ids:

@@ -5,15 +5,16 @@ import copy
 import itertools
 import logging
 import time
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet.connection import Connection
 from tokenwire_router.fleet.failover import LossRecord, assign_blame
 from tokenwire_router.fleet.generation import Generation
 from tokenwire_router.fleet.link_state import Event, State, after
-from tokenwire_router.fleet.loss_memory import LossMemory
+from tokenwire_router.fleet.loss_memory import History, LossMemory
 from tokenwire_router.fleet.pace import Pace
 from tokenwire_router.runtime.metrics import TOKEN_GAP
 from tokenwire_router.runtime.send_queue import SEND_QUEUE
@@ -25,6 +26,7 @@ _SUBMIT_BATCH_BYTES = 1 << 20
 _CHECKS_PER_STALL_TIMEOUT = 10
 # A request that is cancelled after the engine has stood still for this long may have hung it.
 _STANDSTILL_S = 0.25
+_RESEND_AFTER_S = 0.1
 _STALLED = State.STALLED  # for the step loop, where looking up an enum's member is slow
 
 
@@ -40,6 +42,14 @@ class Owner(Protocol):
         """Learns that the worker was lost, before its generations come back."""
 
 
+class SideCall(NamedTuple):
+    """A call to the worker on a connection of its own, which may kill it as a generation may."""
+
+    history: History
+    request: pb.GenerateRequest  # by which its retries are known
+    on_loss: Callable[[], None]
+
+
 class Link:
     """Carries generations to one worker, and their tokens back."""
 
@@ -50,8 +60,10 @@ class Link:
         connection: Connection,
         stall_timeout_s: float,
         pool: Owner,
+        connect: Callable[[], Awaitable[Connection]],
     ) -> None:
         self.address = address
+        self.connect = connect  # for a `SideCall`
         self.model = model
         self.resumes_grammars = pb.FEATURE_RESUMED_GRAMMAR in model.features
         self.status = pb.Step()  # the latest step, for its load and flags
@@ -62,6 +74,7 @@ class Link:
         self._stall_timeout_s = stall_timeout_s
         self._handles = itertools.count()
         self._generations: dict[int, Generation] = {}
+        self._side_calls: dict[int, SideCall] = {}
         self._num_own_at_status = 0
         self._suspects: dict[int, LossRecord] = {}  # those that came as such, by handle
         # Those cancelled since the engine stood still, with whether each came as a suspect.
@@ -140,12 +153,21 @@ class Link:
         handle = next(self._handles)
         self._generations[handle] = generation
         self._submits[handle] = generation
-        record = generation.record
-        record.enter(self)
-        if record.is_suspect:
-            self._suspects[handle] = record
+        self._enter(handle, generation.record)
         self._flush_soon()
         return handle
+
+    @contextmanager
+    def hosting(self, call: SideCall) -> Iterator[None]:
+        """Counts a call among the requests here, so that it shares the blame for a loss."""
+        self._side_calls[handle := next(self._handles)] = call
+        self._enter(handle, call.history.record)
+        try:
+            yield
+        finally:
+            if handle in self._side_calls:
+                self._end_side_call(handle)
+                self._changed()
 
     def cancel(self, handle: int) -> None:
         if handle in self._generations:
@@ -217,11 +239,31 @@ class Link:
         for finish in step.finishes:
             if finish.error.code == pb.ERROR_CODE_ENGINE_DEAD:
                 death = finish.error
-            elif finish.handle in self._generations:
+            elif finish.handle in self._generations and not self._resend_images(finish):
                 self._has_handed_back |= finish.error.code == pb.ERROR_CODE_DRAINING
                 self._remove(finish.handle).on_finish(finish)
         if death is not None:
             self._give_up(Event.CLOSES, death.message)
+
+    def _resend_images(self, finish: pb.Finish) -> bool:
+        """Submits a generation again, if it ended for want of images that it has."""
+        if finish.error.code != pb.ERROR_CODE_IMAGE_MISSING:
+            return False
+        handle, generation = finish.handle, self._generations[finish.handle]
+        others = (g for g in self._generations.values() if g is not generation)
+        is_brought = any(g.images is generation.images and g.num_image_bytes for g in others)
+        if is_brought and not generation.num_image_bytes:  # by another choice of its request
+            asyncio.get_running_loop().call_later(_RESEND_AFTER_S, self._resend, handle)
+        elif generation.attach_images(finish.error.missing_images):
+            self._resend(handle)
+        else:
+            return False
+        return True
+
+    def _resend(self, handle: int) -> None:
+        if generation := self._generations.get(handle):
+            self._submits[handle] = generation
+            self._flush_soon()
 
     def _deliver_details(self, step: pb.Step) -> None:
         for handle, prefill in step.prefills.items():
@@ -253,6 +295,7 @@ class Link:
         for handle, generation in list(self._submits.items()):
             request = generation.request
             num_bytes += 3 * len(request.prompt_ids) + request.grammar.ByteSize()  # roughly
+            num_bytes += generation.num_image_bytes
             if commands.submits and num_bytes > _SUBMIT_BATCH_BYTES:
                 break
             del self._submits[handle]
@@ -297,6 +340,8 @@ class Link:
         self._release_abandoned()
         for handle in lost:
             self._forget(handle)
+        for handle in list(self._side_calls):
+            self._end_side_call(handle).on_loss()
         self._pool.on_loss()
         for generation in reversed(lost.values()):  # each goes to the head of the queue
             generation.fail_over(cause)
@@ -308,6 +353,9 @@ class Link:
         for generation in sent.values():
             self._remember(generation)
         present = self._abandoned + [(g.record, h in self._suspects) for h, g in sent.items()]
+        for handle, call in self._side_calls.items():
+            self._pool.memory.remember(call.history, call.request, None)
+            present.append((call.history.record, handle in self._suspects))
         records = (record.current for record, _ in present)
         apart = (record.current for record, is_apart in present if is_apart)
         if assign_blame(records, apart):
@@ -337,6 +385,17 @@ class Link:
             self._cancels.append(handle)
             self._flush_soon()
 
+    def _enter(self, handle: int, record: LossRecord) -> None:
+        record.enter(self)
+        if record.is_suspect:
+            self._suspects[handle] = record
+
+    def _end_side_call(self, handle: int) -> SideCall:
+        call = self._side_calls.pop(handle)
+        call.history.record.leave(self)
+        self._suspects.pop(handle, None)
+        return call
+
     def _remove(self, handle: int) -> Generation:
         generation = self._generations.pop(handle)
         generation.record.leave(self)
@@ -349,6 +408,6 @@ class Link:
         return self.state is not previous
 
     def _changed(self) -> None:
-        if self.state is State.LEAVING and not self._generations:
+        if self.state is State.LEAVING and not (self._generations or self._side_calls):
             self._connection.close()
         self._pool.dispatch()

@@ -6,6 +6,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import DEFAULT_TENANT, RequestContext
 from tokenwire_router.errors import bad_request
 from tokenwire_router.fleet.generation import Generation, Listener
+from tokenwire_router.fleet.images import PromptImages
 from tokenwire_router.fleet.loss_memory import History, kills_workers
 from tokenwire_router.fleet.pool import Pool
 
@@ -69,6 +70,7 @@ class Permit:
         *,
         seed: int | None = None,
         session: bytes = b"",
+        images: PromptImages | None = None,
     ) -> Generation:
         """Makes a generation, which starts when it is entered.
 
@@ -76,4 +78,6 @@ class Permit:
         one `session` go to one worker.
         """
         pool, context, name = self._pool, self.context, self._model_name
-        return Generation(pool, context, name, request, listener, seed, session, self.history)
+        return Generation(
+            pool, context, name, request, listener, seed, session, self.history, images
+        )

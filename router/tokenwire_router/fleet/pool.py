@@ -156,6 +156,11 @@ class Pool:
         if not self.is_ready:
             self._on_readiness_change()
 
+    def worker_of(self, session: bytes, candidates: Sequence[Link]) -> Link:
+        """The worker to which a generation of `session` would most likely go now."""
+        usual = without_slow(candidates, time.monotonic())
+        return self._routing.choose(usual, pb.GenerateRequest(), session)
+
     def resubmit(self, generation: Generation) -> None:
         """Sends a running generation anew, to the same worker, which has its tokens cached."""
         link, handle = self._placements[generation]

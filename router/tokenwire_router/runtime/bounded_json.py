@@ -20,6 +20,8 @@ from tokenwire_router.typedefs import Json
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Nothing shorter can hold too many values: each list, object or string takes two bytes.
 _UNCOUNTED_BYTES = 2 * MAX_JSON_VALUES // (VALUES_PER_JSON_OBJECT + 1)
+_PUNCTUATION = b'",:[{\\'
+_STRETCH_BYTES = 16 << 10
 _BYTES_PER_REFERENCE = 8
 _BYTES_PER_VALUE = 16
 _LONGEST_USUAL_KEYS = 64  # of one object together. The decoder shares short keys among objects.
@@ -69,7 +71,7 @@ def _check_count(num_values: int) -> None:
 
 
 def _count_values(data: bytes) -> int:
-    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    data = _without_plain_stretches(data).replace(b"\\\\", b"").replace(b'\\"', b"")
     num_strings = data.count(b'"') // 2
     if num_strings * VALUES_PER_JSON_OBJECT > MAX_JSON_VALUES:
         return num_strings * VALUES_PER_JSON_OBJECT
@@ -77,6 +79,17 @@ def _count_values(data: bytes) -> int:
     num_containers = outside_strings.count(b"[") + outside_strings.count(b"{")
     num_values = outside_strings.count(b",") + outside_strings.count(b":") + num_containers
     return num_values + (num_strings + num_containers) * (VALUES_PER_JSON_OBJECT - 1)
+
+
+def _without_plain_stretches(data: bytes) -> bytes:
+    """Shortens what has no punctuation, such as an image, which is far quicker than counting it."""
+
+    def shortened(start: int) -> bytes:
+        end = start + _STRETCH_BYTES
+        is_plain = all(data.find(mark, start, end) < 0 for mark in _PUNCTUATION)
+        return b"x" if is_plain else data[start:end]
+
+    return b"".join(map(shortened, range(0, len(data), _STRETCH_BYTES)))
 
 
 def _measure(value: Json) -> int:

@@ -66,8 +66,8 @@ class ByteBudget:
         self.hold(context, context.num_bytes_held + num_bytes)
 
     def release_if_ordinary(self, context: RequestContext) -> None:
-        """Releases an admitted request unless it is huge. Admission already limits their number."""
-        if context.num_bytes_held <= ORDINARY_REQUEST_BYTES:
+        """Releases an admitted request unless it is huge or has images. Admission bounds those."""
+        if context.num_bytes_held <= ORDINARY_REQUEST_BYTES and not context.keeps_images:
             self.release(context)
 
     def release(self, context: RequestContext) -> None:

@@ -2,13 +2,14 @@
 
 MAX_HEADER_BYTES = 32 << 10  # for each
 MAX_HEADERS = 128
-MAX_BODY_BYTES = 16 << 20
+MAX_BODY_BYTES = 32 << 20
+MAX_FORM_BYTES = 16 << 20
 MAX_FORM_PARTS = 64
 MAX_FORM_FIELD_BYTES = 64 << 10  # of the text beside a recording
 MAX_FORM_HEADERS = 8  # for each part
 MAX_FORM_HEADER_BYTES = 8 << 10  # for each header
 MAX_JSON_DEPTH = 128
-MAX_JSON_VALUES = 3_200_000  # more than a body holds of five-digit token IDs
+MAX_JSON_VALUES = 3_200_000  # more than 16 MiB holds of five-digit token IDs
 VALUES_PER_JSON_OBJECT = 8  # a string, key, list or object takes that much longer than a number
 MAX_CHOICES = 128
 MAX_MESSAGES = 16_384

@@ -17,7 +17,7 @@ from tokenwire_router.runtime.limits import MAX_PROMPT_CACHE_BYTES
 from tokenwire_router.runtime.memory import return_freed_memory
 from tokenwire_router.text.probe.profile import probe_model
 from tokenwire_router.text.prompt.cache import PromptCache
-from tokenwire_router.text.prompt.chat_template import ChatTemplate
+from tokenwire_router.text.prompt.chat_template import ChatTemplate, Prompt
 from tokenwire_router.text.prompt.control_tokens import Escaper
 from tokenwire_router.text.prompt.encoder import Encoder
 from tokenwire_router.text.prompt.jinja import TemplateRunner
@@ -37,7 +37,9 @@ class ModelTokenizer:
     Any thread may use it.
     """
 
-    def __init__(self, files: dict[str, bytes], tool_format: str = "auto") -> None:
+    def __init__(
+        self, files: dict[str, bytes], tool_format: str = "auto", image_token_id: int | None = None
+    ) -> None:
         """`tool_format` applies unless the worker has named one among its files."""
         self.files = files
         with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +60,8 @@ class ModelTokenizer:
         self._tables = lru_cache(_MAX_SHARED_TABLES)(self._new_tables)
         own_format = files.get(TOOL_FORMAT_FILE, b"").decode(errors="replace")
         runner = TemplateRunner(loaded)
-        self.profile = probe_model(loaded, runner, own_format or tool_format)
+        placeholder = added[image_token_id].content if image_token_id in added else ""
+        self.profile = probe_model(loaded, runner, own_format or tool_format, placeholder)
         self._template = ChatTemplate(runner, self.profile.quirks)
         return_freed_memory()  # parsing a tokenizer leaves tens of megabytes of holes
 
@@ -75,6 +78,10 @@ class ModelTokenizer:
         return self._prompts.encode(prompt, salt)
 
     def render_chat(self, conversation: Conversation, model_name: str = "") -> str:
+        """The text of a conversation's prompt."""
+        return self.write_chat(conversation, model_name).text
+
+    def write_chat(self, conversation: Conversation, model_name: str = "") -> Prompt:
         """Writes the prompt of a conversation."""
         if not self.profile.has_template:
             message = f"The model {model_name!r} has no chat template. Use /v1/completions."

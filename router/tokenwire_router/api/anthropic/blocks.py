@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from tokenwire_router.api.anthropic.tools import ChangedTool, ToolChange
-from tokenwire_router.conversation import Attachment, Part, ToolResult
+from tokenwire_router.conversation import Attachment, Image, Part, ToolResult
 from tokenwire_router.core.builder import Arguments, ConversationBuilder
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
@@ -39,11 +39,20 @@ _BLOCK_TYPES = {
 
 
 class Source(msgspec.Struct):
-    """Where a document's content is."""
+    """Where the content of a document or an image is."""
 
     type: str | None = None
     data: str | None = None
     content: "str | list[Block] | None" = None
+    url: str | None = None
+    file_id: str | None = None
+
+    def to_image(self) -> Image:
+        if self.type == "url":
+            return Image("image", self.url or "")
+        if self.type == "file":
+            return Image("image", self.file_id or "", "file_id")
+        return Image("image", self.data or "", "base64")
 
 
 class Block(msgspec.Struct):
@@ -73,6 +82,13 @@ class Block(msgspec.Struct):
         match self.type:
             case "text" | "tool_reference":
                 return [self.text or self.tool_name or ""]
+            case "image":
+                source = self.source
+                return [
+                    source.to_image()
+                    if isinstance(source, Source)
+                    else Image("image", source or "")
+                ]
             case "document":
                 return [self.title or "", self.context or "", *self._document_parts()]
             case "search_result" | "web_search_result":

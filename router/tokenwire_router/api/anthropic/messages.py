@@ -24,13 +24,11 @@ from tokenwire_router.api.structs import (
 )
 from tokenwire_router.conversation import Conversation, Thinking, ToolChoice, Turn
 from tokenwire_router.core.builder import ConversationBuilder
-from tokenwire_router.core.plan import tokenize_request
 from tokenwire_router.core.requests import TextRequest
-from tokenwire_router.core.text import plan_reply
+from tokenwire_router.core.text import plan_reply, tokenize_prompt
 from tokenwire_router.core.version import Task
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_MESSAGES, MAX_TOOLS
-from tokenwire_router.runtime.offload import offload
 from tokenwire_router.typedefs import Json
 
 _STREAMING_BETA = "fine-grained-tool-streaming"
@@ -222,9 +220,7 @@ async def create_message(request: web.Request) -> web.StreamResponse:
 async def count_tokens(request: web.Request) -> web.Response:
     """Counts a prompt, even one that is too long for the model: that is when clients ask."""
     _, asked = await read_request(request, MessagesRequest, MessagesRequest.to_request)
-    version = request.app[ROUTER].catalog.find(asked.model, Task.GENERATE)
-    tenant = request[CONTEXT].tenant
-    token_ids = await offload(
-        asked.num_bytes, lambda: tokenize_request(version, asked, tenant), tenant
+    _, token_ids = await tokenize_prompt(
+        request.app[ROUTER], request[CONTEXT], asked, Task.GENERATE
     )
     return json_response({"input_tokens": len(token_ids)})

@@ -11,7 +11,7 @@ from tokenwire_router.api.http.body import read_body
 from tokenwire_router.api.http.keys import CONTEXT
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import (
-    MAX_BODY_BYTES,
+    MAX_FORM_BYTES,
     MAX_FORM_HEADER_BYTES,
     MAX_FORM_HEADERS,
     MAX_FORM_PARTS,
@@ -43,7 +43,7 @@ class FormPart:
 Form = dict[str, list[FormPart]]
 
 
-async def read_form(request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> Form:
+async def read_form(request: web.Request, max_bytes: int = MAX_FORM_BYTES) -> Form:
     """Reads the form within the byte budget. The parts that share a name keep their order."""
     body = await read_body(request, max_bytes)
     content_type = request.headers[hdrs.CONTENT_TYPE]

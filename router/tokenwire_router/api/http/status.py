@@ -46,7 +46,8 @@ async def list_workers(request: web.Request) -> web.Response:
 
 async def list_models(request: web.Request) -> web.Response:
     catalog = request.app[ROUTER].catalog
-    models = [_describe(name, catalog.find(name)) for name in catalog.names(with_aliases=True)]
+    names = catalog.names(with_aliases=True)
+    models = [_describe(name, catalog.find(name, needs_images=True)) for name in names]
     return json_response({"object": "list", "data": models})
 
 
@@ -62,14 +63,17 @@ async def get_model(request: web.Request) -> web.Response:
     catalog, name = request.app[ROUTER].catalog, request.match_info["name"]
     task = catalog.stands_for(name)
     is_served = any(version.task is task for version in catalog.versions)
-    return json_response(_describe(name, catalog.find(name, task if is_served else None)))
+    version = catalog.find(name, task if is_served else None, needs_images=True)
+    return json_response(_describe(name, version))
 
 
 def _describe(name: str, version: Version) -> Json:
+    inputs = ["audio"] if version.task is Task.TRANSCRIBE else ["text"]
     return {
         "id": name,
         "object": "model",
         "created": version.created_at,
         "owned_by": "tokenwire",
         "max_model_len": version.model.context_length,
+        "input_modalities": [*inputs, "image"] if version.sees else inputs,
     }

@@ -6,16 +6,23 @@ from typing import Literal
 import msgspec
 
 from tokenwire_router.api.openai.transcript_id import transcript_of_id
-from tokenwire_router.conversation import Attachment, Part, ToolResult
+from tokenwire_router.conversation import Attachment, Image, Part, ToolResult
 from tokenwire_router.core.builder import Arguments, ConversationBuilder
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.typedefs import Json
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_IMAGE_PARTS = ("image_url", "input_image", "image")
 _MEDIA_PARTS = (
-    *("image_url", "input_image", "input_audio", "file", "input_file", "input_video_reference"),
-    *("image", "audio_url", "video_url"),  # vLLM's
+    *("input_audio", "file", "input_file", "input_video_reference"),
+    *("audio_url", "video_url"),  # vLLM's
 )
+
+
+class ImageUrl(msgspec.Struct):
+    """Chat's form of an image's address."""
+
+    url: str | None = None
 
 
 class ContentPart(msgspec.Struct):
@@ -25,6 +32,14 @@ class ContentPart(msgspec.Struct):
     text: str | None = None
     refusal: str | None = None
     encrypted_content: str | None = None
+    image_url: str | ImageUrl | None = None
+    file_id: str | None = None
+
+    def to_image(self) -> Image:
+        url = self.image_url.url if isinstance(self.image_url, ImageUrl) else self.image_url
+        if self.file_id and not url:
+            return Image(self.type, self.file_id, "file_id")
+        return Image(self.type, url or "")
 
 
 Content = str | list[ContentPart] | None
@@ -38,6 +53,8 @@ def to_parts(content: Content, *, is_result: bool = False) -> list[Part]:
     for part in content:
         if part.type in _TEXT_PARTS:
             parts.append(part.text or part.refusal or "")
+        elif part.type in _IMAGE_PARTS:
+            parts.append(part.to_image())
         elif is_result or part.type in _MEDIA_PARTS:
             parts.append(Attachment(part.type))
         else:

@@ -12,8 +12,8 @@ from tokenwire_router.api.http.large_json import send_encoded
 from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.openai.chat import ChatRequest
 from tokenwire_router.api.structs import Count, to_struct
-from tokenwire_router.core.plan import tokenize_request
 from tokenwire_router.core.requests import RawPrompts, TextRequest
+from tokenwire_router.core.text import tokenize_prompt
 from tokenwire_router.errors import bad_request
 from tokenwire_router.runtime.limits import MAX_DETOKENIZE_TOKENS
 from tokenwire_router.runtime.offload import offload
@@ -42,25 +42,28 @@ async def tokenize(request: web.Request) -> web.StreamResponse:
     fields = to_struct(body, TokenizeRequest)
     if (fields.prompt is None) == (fields.messages is None):
         raise bad_request("Give either prompt or messages.", "prompt")
-    version = request.app[ROUTER].catalog.find(fields.model or None)
+    context, model = request[CONTEXT], fields.model or ""
+
+    def to_request() -> TextRequest:
+        if fields.prompt is None:
+            return to_struct(body | {"model": model}, ChatRequest).to_request(num_bytes)
+        prompts = RawPrompts([fields.prompt], fields.add_special_tokens)
+        return TextRequest(model=model, prompt=prompts, num_bytes=num_bytes)
+
+    asked = await offload(num_bytes, to_request, context.tenant)
+    version, token_ids = await tokenize_prompt(request.app[ROUTER], context, asked, None)
 
     def work() -> bytes:
-        if fields.prompt is None:
-            asked = to_struct(body | {"model": ""}, ChatRequest).to_request(num_bytes)
-        else:
-            prompts = RawPrompts([fields.prompt], fields.add_special_tokens)
-            asked = TextRequest(model="", prompt=prompts, num_bytes=num_bytes)
-        token_ids = tokenize_request(version, asked, request[CONTEXT].tenant)[:]
         names = map(version.tokenizer.vocabulary.name_of, token_ids)
         reply = {
             "count": len(token_ids),
             "max_model_len": version.model.context_length,
-            "tokens": token_ids,
+            "tokens": token_ids[:],
             "token_strs": list(names) if fields.return_token_strs else None,
         }
         return encode_json(reply)
 
-    return await send_encoded(request, await offload(num_bytes, work, request[CONTEXT].tenant))
+    return await send_encoded(request, await offload(len(token_ids), work, context.tenant))
 
 
 async def detokenize(request: web.Request) -> web.StreamResponse:

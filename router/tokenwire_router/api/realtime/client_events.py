@@ -1,15 +1,19 @@
 """The events that a client may send."""
 
+import itertools
+import re
 from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from tokenwire_protos.validation import MAX_IMAGES
 from tokenwire_router.api.realtime.items import GivenItem
 from tokenwire_router.api.structs import to_struct
 from tokenwire_router.errors import Failure, Kind, quoted
 from tokenwire_router.typedefs import Json
 
 _MAX_INPUT_ITEMS = 1024
+_IMAGE_URL = re.compile(rb'"image_url"\s*:\s*"')
 
 
 class UpdateSession(msgspec.Struct, tag="session.update"):
@@ -112,6 +116,12 @@ def read_append(data: bytes) -> PlainAppend | None:
         return _APPEND_DECODER.decode(data)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return None
+
+
+def count_image_bytes(data: bytes) -> int:
+    """How much of an event's JSON is images, without parsing it."""
+    urls = itertools.islice(_IMAGE_URL.finditer(data), MAX_IMAGES)
+    return sum(max(data.find(b'"', url.end()) - url.end(), 0) for url in urls)
 
 
 def to_event(fields: Json) -> ClientEvent:

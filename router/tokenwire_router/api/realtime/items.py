@@ -10,15 +10,17 @@ import msgspec
 from tokenwire_router.api import items
 from tokenwire_router.api.items import Events, new_id
 from tokenwire_router.api.realtime.timeline import Timeline
-from tokenwire_router.conversation import Attachment, Part, Role, ToolResult
+from tokenwire_router.conversation import Image, Part, Role, ToolResult
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.utterance import Utterance
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
+from tokenwire_router.runtime.limits import MAX_BODY_BYTES, MAX_HISTORY_BYTES
 from tokenwire_router.typedefs import Json
 
 ItemId = Annotated[str, msgspec.Meta(max_length=256)]
 
 _BYTES_PER_PART = 128
+_IMAGE_BYTES_PER_BYTE = MAX_BODY_BYTES // MAX_HISTORY_BYTES  # so a history holds what a body may
 _REQUIRED_FIELDS = {
     "message": ("role", "content"),
     "function_call": ("name", "arguments"),
@@ -57,13 +59,16 @@ class Message(Item, items.ItemOfOnePart):
         self._num_chars_heard: int | None = None
 
     def take(self, parts: list[Part]) -> None:
-        """Fills the message with a client's content. An image's data is not kept."""
+        """Fills the message with a client's content."""
         texts = [part for part in parts if isinstance(part, str)]
         self.write("\n".join(filter(None, texts)))
         if len(texts) < len(parts):
             self.parts_with_images = parts
             self.num_bytes += len(self.text.encode()) + _BYTES_PER_PART * len(parts)
             self.bytes_in_memory += self.text.__sizeof__() + _BYTES_PER_PART * len(parts)
+            image_bytes = sum(p.source.__sizeof__() for p in parts if isinstance(p, Image))
+            self.num_bytes += image_bytes // _IMAGE_BYTES_PER_BYTE
+            self.bytes_in_memory += image_bytes
 
     @property
     def heard(self) -> str:
@@ -151,10 +156,11 @@ class GivenPart(msgspec.Struct):
     text: str | None = None
     transcript: str | None = None
     audio: str | None = None
+    image_url: str | None = None
 
     def to_part(self) -> Part:
         if self.type == "input_image":
-            return Attachment(self.type)
+            return Image(self.type, self.image_url or "")
         if self.type in ("input_text", "output_text", "text"):
             if self.text is None:
                 raise bad_request(f"Content of the type {self.type!r} needs text.", "content")

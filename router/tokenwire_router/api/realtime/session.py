@@ -130,8 +130,7 @@ class Session:
                 await self._append(append.audio)
                 return
             if len(data) > MAX_EVENT_BYTES:
-                limit = f"{MAX_EVENT_BYTES >> 20} MiB"
-                raise _too_large(f"Only an append of audio in valid base64 may be over {limit}.")
+                await offload(len(data), partial(_check_size, data), tenant)
             fields, num_bytes = await offload(len(data), partial(decode_object, data), tenant)
             event_id = fields.get("event_id")
             if is_large:
@@ -238,6 +237,14 @@ def _weakly(method: Callable[..., None]) -> Callable[..., None]:
             alive(*arguments)
 
     return call
+
+
+def _check_size(data: bytes) -> None:
+    if len(data) - events.count_image_bytes(data) > MAX_EVENT_BYTES:
+        limit = f"{MAX_EVENT_BYTES >> 20} MiB"
+        raise _too_large(
+            f"Only images, or an append of audio in valid base64, may be over {limit}."
+        )
 
 
 def _too_large(message: str) -> Failure:

@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerFast
 
 from tokenwire_router.errors import quoted
 from tokenwire_router.text.probe.dialect import DialectProbe
+from tokenwire_router.text.probe.images import with_image_quirks
 from tokenwire_router.text.probe.quirks import find_quirks
 from tokenwire_router.text.probe.turn_marks import TurnProbe, UnreadableReplies
 from tokenwire_router.text.prompt.jinja import TemplateRunner
@@ -47,13 +48,21 @@ class ModelProfile:
             return f"Chat will be refused, and completions served. {self.marks.why_no_chat}"
         if self.quirks.takes_tools and not self.marks.dialect_name:
             return f"Tools will be refused. {self.marks.why_no_dialect}"
+        if self.quirks.image_placeholder and not self.quirks.image_roles:
+            return "Chats will be read as text alone, since the chat template shows no image."
         return None
 
 
 def probe_model(
-    tokenizer: PreTrainedTokenizerFast, runner: TemplateRunner, tool_format: str
+    tokenizer: PreTrainedTokenizerFast,
+    runner: TemplateRunner,
+    tool_format: str,
+    placeholder: str = "",
 ) -> ModelProfile:
-    """Tries a model's chat template out. `tool_format` names a dialect, or is "auto"."""
+    """Tries a model's chat template out. `tool_format` names a dialect, or is "auto".
+
+    `placeholder` is the token that stands for an image, if the model's workers take those.
+    """
 
     def render(messages: Messages, tools: Sequence[Json], variables: Json) -> str | None:
         try:
@@ -66,7 +75,10 @@ def probe_model(
     added = {token.content: token.special for token in tokenizer.added_tokens_decoder.values()}
     probe = DialectProbe(render, source, added)
     marks = _find_marks(tokenizer, probe, tool_format)
-    return ModelProfile(bool(source), find_quirks(probe, marks), marks)
+    quirks = find_quirks(probe, marks)
+    if placeholder:
+        quirks = with_image_quirks(quirks, render, placeholder)
+    return ModelProfile(bool(source), quirks, marks)
 
 
 def _find_marks(

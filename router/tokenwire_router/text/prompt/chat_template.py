@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerFast
 
-from tokenwire_router.conversation import Conversation, Tool, Turn
+from tokenwire_router.conversation import Conversation, KnownImage, Tool, Turn
 from tokenwire_router.errors import bad_request, quoted, unsupported_because
 from tokenwire_router.text.prompt import reshape
 from tokenwire_router.text.prompt.control_tokens import Escaper, restore_escapes
+from tokenwire_router.text.prompt.images import move_images, with_image_parts
 from tokenwire_router.text.prompt.instructions import (
     add_instructions,
     describe_format,
@@ -39,6 +41,13 @@ _QUESTION = {"role": "user", "content": "Hi"}
 _ANY_TOOLS = template_tools([Tool("tool", "A tool.")])
 
 
+class Prompt(NamedTuple):
+    """A conversation as its template has written it."""
+
+    text: str
+    digests: list[bytes]  # of its images, in the order of their placeholders
+
+
 class ChatTemplate:
     """A model's template, with the quirks that a conversation has to be adapted to."""
 
@@ -53,10 +62,31 @@ class ChatTemplate:
         self._shield = Shield(quirks.cut_words, quirks.reasoning_marks)
         self._fitter = ToolFitter(lambda tool: self._try([_QUESTION], [tool], {}))
 
-    def render(self, conversation: Conversation) -> str:
+    def render(self, conversation: Conversation) -> Prompt:
         """Returns the prompt, in which no text of the client's can be read as a control token."""
+        messages, roles = template_messages(conversation), self._quirks.image_roles
+        if not (conversation.images and roles):
+            return self._write(conversation, messages)
+        last_parts = conversation.turns[-1].parts
+        if conversation.continue_final_message and KnownImage in map(type, last_parts):
+            raise bad_request("A message that holds an image cannot be continued.", "messages")
+        num_images = sum(isinstance(part, KnownImage) for part in conversation.parts())
+        # Should this conversation be one that the probe did not foresee, users' turns are safest.
+        for shown_in in roles, ("user",):
+            prompt = self._write(conversation, move_images(messages, shown_in), has_images=True)
+            if (
+                prompt.text.count(self._quirks.image_placeholder)
+                == len(prompt.digests)
+                == num_images
+            ):
+                return prompt
+        message = "This model's chat template does not show each of these images exactly once."
+        raise unsupported_because(message, "messages")
+
+    def _write(
+        self, conversation: Conversation, messages: Messages, *, has_images: bool = False
+    ) -> Prompt:
         quirks, escape = self._quirks, self._escaper.escape
-        messages = template_messages(conversation)
         tools = template_tools(conversation.offered_tools)
         self._check(messages, tools, conversation.template_variables)
 
@@ -81,6 +111,7 @@ class ChatTemplate:
             offered = self._shield.protect_tools(escape(form))
             for variant in remedies.variants(messages):
                 adapted = quirks.adapt(self._shield.protect(variant, is_continued))
+                adapted, digests = with_image_parts(adapted) if has_images else (adapted, [])
                 try:
                     prompt = self._runner.run(adapted, offered, variables)
                 except Exception as error:  # a template is a program, and may raise anything
@@ -88,8 +119,8 @@ class ChatTemplate:
                     continue
                 prompt = restore_escapes(prompt, (messages, tools, variables))
                 if self._carries_remarks:
-                    return place_remarks(prompt, quirks.call_format)
-                return prompt
+                    prompt = place_remarks(prompt, quirks.call_format)
+                return Prompt(prompt, digests)
         raise bad_request(f"The model's chat template refused: {refusal}", "messages")
 
     def find_start_of_turn(self, conversation: Conversation, prompt: str) -> int:

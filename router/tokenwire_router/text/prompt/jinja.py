@@ -7,7 +7,8 @@ of transformers, so a trial at start-up shows that it still gives the same promp
 import inspect
 import itertools
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOKUPS_PER_CHECKPOINT = 1024
+_TRIAL_ROLES = ["user"], ["system", "user"], ["user", "assistant", "user"]
+_SHOWN_TEXT = re.compile(r"""(?<!text['"]: ['"])probe-text""")
 _TRIAL_TEMPLATE = "{{ eos_token }}{{ [messages, tools, documents, note] | tojson }}"
 
 
@@ -38,11 +41,15 @@ class TemplateRunner:
         self.is_direct = self._passes_trial()
         if not self.is_direct:
             log.warning("With this release of transformers, long prompts take longer to write")
+        self.needs_parts = False  # as the content of every message, in place of a text
+        self.needs_parts = self._count_shown(_with_parts) > self._count_shown(dict)
 
     def run(self, messages: Messages, tools: Sequence[Json], variables: Json) -> str:
         """Returns the prompt. All arguments are plain JSON, and no message has a null field."""
         offered: Any = list(tools) or None
         messages = [_with_thinking(m) if "reasoning_content" in m else m for m in messages]
+        if self.needs_parts:
+            messages = [_with_parts(message) for message in messages]
         # Only the library knows where to cut the prompt of a message that is continued.
         is_direct = self.is_direct and not variables.get("continue_final_message")
         render = self._render_directly if is_direct else self._render_by_library
@@ -60,6 +67,15 @@ class TemplateRunner:
             _replace_lookups(chat_template_utils._compile_jinja_template(source).environment)
         apply = self._tokenizer.apply_chat_template
         return str(apply(messages, tools, chat_template=source, tokenize=False, **variables))
+
+    def _count_shown(self, reshape: Callable[[Json], Json]) -> int:
+        """How many texts of some trial messages the template shows, and not in a printed list."""
+        count = 0
+        for roles in _TRIAL_ROLES:
+            messages = [reshape({"role": role, "content": "probe-text"}) for role in roles]
+            with suppress(Exception):  # a template is a program, and may raise anything
+                count += len(_SHOWN_TEXT.findall(self.run(messages, (), {})))
+        return count
 
     def _passes_trial(self) -> bool:
         trial = _TRIAL_TEMPLATE, [{"role": "user", "content": "<é>"}], [{"a": 1}], {"note": 1}
@@ -100,6 +116,11 @@ def _replace_lookups(environment: Any) -> None:
         return get_any_item(value, key)
 
     environment.getattr, environment.getitem = get_field, get_item
+
+
+def _with_parts(message: Json) -> Json:
+    is_text = isinstance(content := message["content"], str)
+    return message | {"content": [{"type": "text", "text": content}]} if is_text else message
 
 
 def _with_thinking(message: Json) -> Json:

@@ -1,11 +1,23 @@
 """Lays a conversation out as the dicts that chat templates take, which are OpenAI's."""
 
+import secrets
 from collections.abc import Sequence
 
-from tokenwire_router.conversation import Conversation, Part, Tool, ToolCall, ToolResult, Turn
+from tokenwire_router.conversation import (
+    Conversation,
+    KnownImage,
+    Part,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
 from tokenwire_router.typedefs import Json
 
 Messages = list[Json]
+
+# Stands for an image in a text, before its digest and a semicolon. No client can know it.
+IMAGE_MARK = "\ufdd1" + secrets.token_hex(16)
 
 _NO_RESULT = ToolResult(["[This call has no result yet.]"])
 
@@ -35,8 +47,15 @@ def template_tools(tools: Sequence[Tool]) -> list[Json]:
 
 
 def join_parts(parts: Sequence[Part]) -> str:
-    """The text of a message. An attachment becomes a note that tells the model of it."""
-    return "\n".join([part if isinstance(part, str) else _note(part.type) for part in parts])
+    """The text of a message. What the model cannot be shown becomes a note that tells it so."""
+    pieces, follows_text = [], False
+    for part in parts:
+        if isinstance(part, KnownImage):
+            pieces.append(f"{IMAGE_MARK}{part.digest.hex()};")
+        else:
+            pieces += "\n" * follows_text, part if isinstance(part, str) else _note(part.type)
+        follows_text = not isinstance(part, KnownImage)
+    return "".join(pieces)
 
 
 def _message(turn: Turn) -> Json:

@@ -54,6 +54,8 @@ class TemplateQuirks:
     control_tokens: tuple[str, ...] = ()  # escaped in a client's text
     reply_control_tokens: tuple[str, ...] = ()  # those of them that are escaped in a reply too
     turn_tokens: tuple[str, ...] = ()  # those of them that part one turn from the next
+    image_placeholder: str = ""  # the token that stands for an image, if the model has one
+    image_roles: tuple[str, ...] = ()  # those in whose messages it shows an image
 
     def adapt(self, messages: Messages) -> Messages:
         """Lays out reasoning and calls as the template reads them."""
