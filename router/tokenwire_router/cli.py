@@ -69,13 +69,22 @@ def tokenwire() -> None:
     help="A Hugging Face name or a folder. Repeats.",
 )
 @click.option(
+    "--served-name",
+    type=CommaSeparated(),
+    multiple=True,
+    help="The name that clients ask for. Repeats, to add aliases.  [default: --model]",
+)
+@click.option(
     "--gpu-memory-utilization",
     type=click.FloatRange(0, 1, min_open=True),
     default=0.9,
     help="The share of the GPU's memory to divide among the workers and codecs.",
 )
+@click.argument("vllm_arguments", nargs=-1, metavar="[-- VLLM_ARGUMENTS]")
 def serve(
     model: tuple[str, ...],
+    served_name: tuple[str, ...],
+    vllm_arguments: tuple[str, ...],
     engine: str,
     dtype: str,
     revision: str | None,
@@ -85,7 +94,8 @@ def serve(
     """Run a router, and a local worker for each model.
 
     Each flag is also an environment variable: --batch-size is TOKENWIRE_BATCH_SIZE. The workers
-    see the same environment, so their own flags can be given that way.
+    see the same environment, so their own flags can be given that way. What follows -- goes to
+    vLLM, such as --max-model-len 32768.
     """
     stop_on_signals()
     _configure_libraries()
@@ -96,12 +106,14 @@ def serve(
     # Otherwise any local user could pass by the router's keys, and call the workers.
     link = LinkSecurity(token=secrets.token_hex())
     settings, models = make_settings(flags, link), list(dict.fromkeys(model))
-    if revision and len(models) > 1:
-        raise click.UsageError("--revision belongs to one model, so it needs a single --model.")
+    for flag, value in {"--revision": revision, "--served-name": served_name}.items():
+        if value and len(models) > 1:
+            raise click.UsageError(f"{flag} belongs to one model, so it needs a single --model.")
     share = share_of_gpu(models, gpu_memory_utilization, revision)
     worker_flags = ["--engine", engine, "--dtype", dtype, f"--revision={revision or ''}"]
     worker_flags += ["--gpu-memory-utilization", str(share), "--log-format", log_format]
     worker_flags.append("--tool-format=")  # or else its variable would win over the router's flag
+    worker_flags += [*(f"--served-name={name}" for name in served_name), "--", *vllm_arguments]
     uvloop.run(run_locally(settings, models, worker_flags))
 
 

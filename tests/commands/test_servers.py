@@ -15,7 +15,7 @@ from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import get
 from tests.support.processes import Router, program, text_model_folder, wait_until
 from tests.support.spark import spark_checkpoint
-from tests.support.text import encode
+from tests.support.text import byte_fallback_tokenizer, encode, write_model
 from tokenwire_router import cli as router_cli
 from tokenwire_router.commands.local import share_of_gpu
 from tokenwire_worker import cli as worker_cli
@@ -62,6 +62,33 @@ def test_serve_prints_a_curl_line_that_works_and_ctrl_c_ends_every_process(servi
     os.killpg(serve.process.pid, signal.SIGINT)
     assert serve.process.wait(30) == 0 and has_ended(worker)
     assert "Traceback" not in serve.log
+
+
+@pytest.mark.slow
+def test_serve_names_a_base_model_and_prints_a_request_that_suits_it(cluster, script):
+    tokenizer = byte_fallback_tokenizer()
+    model = write_model(cluster.folder / "base", tokenizer, chat_template=None)
+    reply_ids = tokenizer.encode("there was", add_special_tokens=False).ids
+    script.write_text(json.dumps({"sequences": [reply_ids]}))
+    flags = ["--model", model, "--engine", "replay", "--port", 0]
+    flags += ["--served-name", "base", "--served-name", "other"]
+    env = {"TOKENWIRE_REPLAY": str(script)}
+    serve = cluster.start([program("tokenwire"), "serve", *flags], Router, env).wait_ready()
+
+    assert [model["id"] for model in get(serve, "/v1/models").json()["data"]] == ["base", "other"]
+    curl = serve.find_in_log(r"  (curl .*)\n")[1]
+    reply = subprocess.run(curl, shell=True, capture_output=True, text=True).stdout
+    assert "".join(re.findall(r'"text":"([^"]*)"', reply)).strip() == "there was"
+
+
+@pytest.mark.slow
+def test_serve_passes_on_what_follows_two_dashes(cluster, script):
+    flags = ["--model", text_model_folder(), "--engine", "replay", "--port", 0]
+    flags += ["--", "--max-model-len", 512]
+    env = {"TOKENWIRE_REPLAY": str(script)}
+    serve = cluster.start([program("tokenwire"), "serve", *flags], Router, env)
+    assert serve.process.wait(60) == 1
+    serve.find_in_log("Error: .*vLLM")
 
 
 @pytest.mark.slow

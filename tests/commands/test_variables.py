@@ -18,7 +18,9 @@ SHARED = {
     },
     ("client", "router"): {"api_key"},
     ("client",): {"url"},
-    ("serve", "worker"): {"model", "engine", "dtype", "revision", "gpu_memory_utilization"},
+    ("serve", "worker"): {
+        *("model", "served_name", "engine", "dtype", "revision", "gpu_memory_utilization"),
+    },
 }
 
 

@@ -1,12 +1,14 @@
 """Prometheus metrics. They are recorded for each request or engine step, never for each token."""
 
 import prometheus_client
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, Info
 
 from tokenwire_common.commands import StartupError
+from tokenwire_common.version import VERSION
 from tokenwire_protos.transport import join_address
 from tokenwire_protos.v1 import worker_pb2 as pb
 
+Info("tokenwire_worker_build", "The worker's version.").info({"version": VERSION})
 REQUESTS = Counter("tokenwire_worker_requests_total", "Requests that have ended.", ["outcome"])
 HEALTHY = Gauge("tokenwire_worker_healthy", "1 unless draining or stuck.")
 IMAGE_BYTES = Counter("tokenwire_worker_image_bytes_total", "Bytes of image files received.")

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 
 from tokenwire_common.rpc_server import RpcContext
+from tokenwire_common.version import VERSION
 from tokenwire_protos.transport import split_files
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import GRPC_STATUS, RequestError, check_model_name
@@ -69,7 +69,7 @@ class WorkerService:
     async def Describe(
         self, request: pb.DescribeRequest, context: RpcContext
     ) -> pb.DescribeResponse:
-        return pb.DescribeResponse(models=[self._dispatcher.model], version=version("tokenwire"))
+        return pb.DescribeResponse(models=[self._dispatcher.model], version=VERSION)
 
     async def GetTokenizer(self, request: pb.GetTokenizerRequest, context: RpcContext) -> None:
         async with _errors_as_status(context):

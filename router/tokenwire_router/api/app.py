@@ -1,4 +1,4 @@
-"""The routes, and what happens around every request."""
+"""The HTTP application, and what happens around every request."""
 
 import asyncio
 from functools import partial
@@ -7,67 +7,29 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from tokenwire_router.api.anthropic import errors as anthropic_errors
-from tokenwire_router.api.anthropic import messages
-from tokenwire_router.api.http import access, playground, status
+from tokenwire_router.api.http import access, playground
 from tokenwire_router.api.http.body import defer_continue, json_response
 from tokenwire_router.api.http.connections import check_connection
 from tokenwire_router.api.http.errors import STATUS, error_json
 from tokenwire_router.api.http.keys import CONTEXT, ROUTER
-from tokenwire_router.api.openai import (
-    chat,
-    completions,
-    responses,
-    speech,
-    stored_responses,
-    tokenize,
-    transcriptions,
-    voices,
-)
-from tokenwire_router.api.realtime import route as realtime
+from tokenwire_router.api.routes import ROUTES
 from tokenwire_router.api.serving import serving
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind, quoted
 
-_PROBES = ("/health", "/ready")
+_PROBES = tuple(route.path for route in ROUTES if not route.needs_key)
 _OPEN_PATHS = (*_PROBES, *playground.FILES_BY_PATH)
 # These are polled, so they are not logged or counted, and are answered while draining.
-_POLLED_PATHS = ("/metrics", "/v1/workers")
+_POLLED_PATHS = ("/metrics", "/v1/workers", "/version")
 
 
 def create_app(router: Router) -> web.Application:
     app = web.Application(middlewares=[_around_request])
     app[ROUTER] = router
     app.on_response_prepare.append(_add_headers)
-    routes = [
-        web.post("/v1/chat/completions", chat.create_chat_completion),
-        web.post("/v1/completions", completions.create_completion),
-        web.post("/v1/responses", responses.create_response),
-        web.get("/v1/responses/{id}", stored_responses.get_response),
-        web.delete("/v1/responses/{id}", stored_responses.delete_response),
-        web.post("/v1/messages", messages.create_message),
-        web.post("/v1/messages/count_tokens", messages.count_tokens),
-        web.post("/tokenize", tokenize.tokenize),
-        web.post("/detokenize", tokenize.detokenize),
-        web.post("/v1/audio/speech", speech.create_speech),
-        web.post("/v1/audio/transcriptions", transcriptions.create_transcription),
-        web.post("/v1/audio/translations", transcriptions.create_translation),
-        web.get("/v1/audio/models", status.list_speech_models),
-        web.post("/v1/audio/voices", voices.create_voice),
-        web.get("/v1/audio/voices", voices.list_voices),
-        web.get("/v1/audio/voices/{name:.+}", voices.export_voice),
-        web.delete("/v1/audio/voices/{name:.+}", voices.delete_voice),
-        web.get("/v1/realtime", realtime.open_session),
-        web.get("/v1/models", status.list_models),
-        web.get("/v1/models/{name:.+}", status.get_model),
-        web.get("/v1/workers", status.list_workers),
-        web.get("/metrics", status.metrics),
-        web.get("/health", status.health),
-        web.get("/ready", status.ready),
-        *(web.get(path, playground.get_file) for path in playground.FILES_BY_PATH),
-    ]
-    app.add_routes(
-        web.route(r.method, r.path, r.handler, expect_handler=defer_continue) for r in routes
-    )
+    routes = [(route.method, route.path, route.handler) for route in ROUTES]
+    routes += [("GET", path, playground.get_file) for path in playground.FILES_BY_PATH]
+    app.add_routes(web.route(*route, expect_handler=defer_continue) for route in routes)
     return app
 
 

@@ -21,7 +21,7 @@ CacheSalt = Annotated[str, msgspec.Meta(max_length=MAX_CACHE_SALT_CHARS)]
 
 # A field that would change the answer, and so is refused unless it is empty or false.
 # Fields that are not declared at all are ignored.
-Unsupported = Annotated[Any, "unsupported"]
+Unsupported = Annotated[Any, msgspec.Meta(description="Not supported: refused if it is set.")]
 
 _FIELD_AT_FAULT = re.compile(r"at `\$\.([^`]+)`$|missing required field `([^`]+)`$")
 

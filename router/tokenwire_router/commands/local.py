@@ -14,9 +14,8 @@ from typing import Self
 from tokenwire_common.commands import StartupError
 from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_common.logs import announce
-from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.commands.server import RouterServer
-from tokenwire_router.core.version import TASK_OF_KIND, Task
+from tokenwire_router.core.version import Task, Version
 from tokenwire_router.fleet.discovery import Target
 from tokenwire_router.runtime.settings import Settings
 
@@ -37,8 +36,8 @@ class LocalWorker:
     async def start(cls, model: str, flags: Sequence[str], token: str | None) -> Self:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TOKENWIRE_LINK_")}
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "tokenwire_worker", "--model", model, *flags),
-            *("--host", "127.0.0.1", "--port", "0", "--exit-with-stdin"),
+            *(sys.executable, "-P", "-m", "tokenwire_worker", "--model", model),
+            *("--host", "127.0.0.1", "--port", "0", "--exit-with-stdin", *flags),
             env=environment | {"TOKENWIRE_LINK_TOKEN": token or ""},
             stdin=asyncio.subprocess.PIPE,  # closes when we end, however that happens
             stdout=asyncio.subprocess.PIPE,
@@ -105,7 +104,7 @@ async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence
             catalog.discovery.watch(worker.target)
         await watch_until(lambda: catalog.discovery.num_joined == len(workers))
         catalog.expected.clear()
-        examples = "\n\n".join(_example(server.url, v.model, settings) for v in catalog.versions)
+        examples = "\n\n".join(_example(server.url, v, settings) for v in catalog.versions)
         announce(server.url, f"Try:\n\n{examples}\n\nCtrl-C stops it.")
         await watch_until(lambda: False, interval_s=1)
 
@@ -117,17 +116,20 @@ async def run_locally(settings: Settings, models: Sequence[str], flags: Sequence
         await asyncio.gather(*(worker.stop() for worker in workers))
 
 
-def _example(url: str, model: pb.Model, settings: Settings) -> str:
-    """Gives a curl command that tries `model`."""
+def _example(url: str, version: Version, settings: Settings) -> str:
+    """Gives a curl command that tries a model."""
+    model, task, profile = version.model, version.task, version.tokenizer.profile
     body: dict[str, object] = {"model": model.name}
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys or settings.api_key_file else ""
-    task = TASK_OF_KIND[model.kind]
     if task is Task.TRANSCRIBE:
         form = f"-F {shlex.quote(f'model={model.name}')} -F file=@recording.mp3"
         return f"  curl {url}{task.route}{key} {form}"
     if task is Task.SPEAK:
         command = f"curl {url}/v1/audio/speech -o hello.mp3"
         body |= {"input": "Hello there.", "voice": "alloy"}
+    elif not profile.has_template or profile.marks.why_no_chat:
+        command = f"curl -N {url}/v1/completions"
+        body |= {"prompt": "Once upon a time", "max_tokens": 32, "stream": True}
     else:
         command = f"curl -N {url}/v1/chat/completions"
         body |= {"messages": [{"role": "user", "content": "Say hello."}], "stream": True}

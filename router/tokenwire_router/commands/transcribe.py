@@ -50,6 +50,7 @@ _WRITERS = {".txt": _to_text, ".srt": to_srt, ".vtt": to_vtt}
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True),
     default="-",
+    allow_from_autoenv=False,  # TOKENWIRE_OUTPUT names the audio file of `say`
     help=f"The file to write: {', '.join(_WRITERS)}. With -, text goes to standard output.",
 )
 @click.option("--language", help="The spoken language, such as en.  [default: detected]")

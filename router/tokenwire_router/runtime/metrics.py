@@ -6,8 +6,9 @@ Labels hold only routes, outcomes, and the names of models, workers and tenants 
 import asyncio
 import time
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, Info
 
+from tokenwire_common.version import VERSION
 from tokenwire_router.context import RequestContext
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -39,6 +40,7 @@ TOKEN_GAP = _seconds("token_gap", "Between a busy worker's steps that bring toke
 ACTIVE_REQUESTS = Gauge("tokenwire_active_requests", "Client requests being served.")
 SESSIONS = Gauge("tokenwire_realtime_sessions", "Open Realtime sessions.")
 HELD_BYTES = Gauge("tokenwire_held_bytes", "What requests hold of the byte budget.")
+Info("tokenwire_build", "The router's version.").info({"version": VERSION})
 _TASKS = Gauge("tokenwire_tasks", "Tasks on the event loop.")
 _TASKS.set_function(lambda: len(asyncio.all_tasks()))
 _TOKENS_PER_WRITE = Histogram(
