@@ -14,7 +14,7 @@ from pathlib import Path
 import uvloop
 from tokenizers import Tokenizer
 
-from benchmarks.router import agent, loads
+from benchmarks.router import agent, loads, stored
 from benchmarks.router.contenders import start_smg, start_tokenwire
 from benchmarks.router.passages import passage, prompts
 from benchmarks.router.send_floor import send_floor_s
@@ -171,6 +171,30 @@ class Bench:
             figures = await self.compare(ONE_WORD, (), hellos, smg_server=server)
             self.report_against_others(f"First token, {case}", "ms", figures["first_token_ms"])
 
+    async def stored(self):
+        count, num_turns = self.size(300, 3), self.size(100, 5)
+        unstored, figures = defaultdict(list), defaultdict(list)
+        with Cluster() as cluster:
+            routers = self.start_ours(
+                cluster, ONE_WORD | {"step_s": 0}, model=long_context_model(cluster)
+            )
+            for run in range(self.num_runs):
+                for name, router in in_turn(routers, run):
+                    unstored[name].append(
+                        (await stored.short_requests(router, count, WORD, False))[False]
+                    )
+                ours = routers["tokenwire"]
+                costs = await stored.short_requests(ours, count, WORD, False, True)
+                costs |= await stored.last_turns(ours, num_turns, count // 3, WORD)
+                for name, cpu_ms in costs.items():
+                    figures[name].append(cpu_ms)
+        self.report_against_others("CPU per short response, `store: false`", "ms", unstored)
+        self.report(
+            "The same, stored in memory", "ms", figures[True], {"not stored": figures[False]}
+        )
+        whole = {"sent whole": figures["whole"]}
+        self.report(f"Turn {num_turns} of a chain, CPU", "ms", figures["by ID"], whole)
+
     async def prefill(self):
         first_bytes, tokenizing = defaultdict(list), []
         encoder = Encoder(Tokenizer.from_str(byte_level_tokenizer().to_str()), is_byte_level=True)
@@ -240,6 +264,7 @@ PARTS = [
     "call",
     "turns",
     "requests",
+    "stored",
     "prefill",
     "waiting",
     "long",

@@ -19,10 +19,10 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport):
         self.transport = transport
 
-    def send(self, body: dict) -> "Reply":
+    def send(self, body: dict, path: str = CHAT) -> "Reply":
         data = json.dumps({"model": "replay", "stream": True, **body}).encode()
         head = (
-            f"POST {CHAT} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+            f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
             f"Content-Length: {len(data)}\r\n\r\n"
         )
         self.reply = Reply()
@@ -34,7 +34,9 @@ class Connection(asyncio.Protocol):
         reply.parts.append((time.perf_counter(), data))
         if not reply.started.done():
             reply.started.set_result(None)
-        if data.endswith(b"0\r\n\r\n") and (b"[DONE]" in data or len(data) == 5):
+        if data.endswith(b"0\r\n\r\n") and (
+            b"[DONE]" in data or len(data) == 5 or b"response.completed" in data
+        ):
             reply.ended.set_result(None)
 
 
@@ -48,12 +50,15 @@ class Reply:
     def seconds_until(self, marker: bytes) -> float:
         return next(at for at, data in self.parts if marker in data) - self.sent_at
 
-    def check(self, expected: str | dict) -> None:
-        """`expected` is the reply's text, or the arguments of its one call."""
+    def events(self) -> list:
         received = io.BufferedReader(io.BytesIO(b"".join(data for _, data in self.parts)))
         response = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: received))
         response.begin()
-        events = list(read_events(response))
+        return list(read_events(response))
+
+    def check(self, expected: str | dict) -> None:
+        """`expected` is the reply's text, or the arguments of its one call."""
+        events = self.events()
         if isinstance(expected, str):
             got = "".join(deltas_of(events))
         else:

@@ -7,8 +7,11 @@ import { z } from "zod";
 
 const { baseURL, seeds, thought, remark, calls, forecast } = JSON.parse(process.env.SCENE);
 
+let lastBody;
+
 // The replay engine goes by the seed alone, so this stands in for a model that reads tool results.
 function fetchWithSeed(url, options) {
+  lastBody = options.body;
   const hasResults = /"tool_call_id"|"function_call_output"/.test(options.body);
   const seed = hasResults ? seeds.answering : seeds.calling;
   return fetch(url, { ...options, body: JSON.stringify({ ...JSON.parse(options.body), seed }) });
@@ -45,7 +48,8 @@ for (const [route, model] of Object.entries(models)) {
       assert.deepEqual(steps.map((step) => step.finishReason), ["tool-calls", "stop"]);
       assert.deepEqual(steps[0].toolResults.map((call) => [call.toolName, call.input]), calls);
       assert.ok(steps[1].usage.inputTokens > steps[0].usage.inputTokens);
-      if (route === "chat") assert.equal(steps[0].reasoningText, thought);
+      assert.equal(steps[0].reasoningText, thought);
+      assert.ok(lastBody.includes(thought), "the reasoning was not sent back");
     });
   }
 }

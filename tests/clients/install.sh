@@ -7,6 +7,7 @@ export PATH="$home/programs/bin:$PATH"
 
 missing=()
 command -v nginx > /dev/null || missing+=(nginx)
+command -v valkey-server > /dev/null || missing+=(valkey-server)
 node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2> /dev/null || missing+=("nodejs>=22")
 if [ ${#missing[@]} -gt 0 ]; then
     if ! command -v micromamba > /dev/null; then

@@ -6,10 +6,11 @@ Later releases must read every version: tests/store/ has a sample of each.
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
 import msgspec
 import redis.asyncio as redis
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
+_URL = re.compile(r"(rediss?://)(?:([^:/?]*:.*|[^:/?]*)@)?((?:[\w.-]+|\[[^@]+])(?:[:/?][^@]*)?)")
 _MAX_CONNECTIONS = 64
 _RETRY_INTERVAL_S = 0.25
 
@@ -160,11 +162,10 @@ def _prefix(tenant: str) -> str:
 def _make_pool(url: str) -> redis.ConnectionPool:
     """Checks the URL. No error quotes any of it, since it may hold a password."""
     with suppress(ValueError, TypeError, redis.RedisError):
-        parts = urlsplit(url)
-        is_cut = "@" in parts.path + parts.query + parts.fragment  # by a mark in the password
-        if parts.scheme in ("redis", "rediss") and parts.hostname and not is_cut:
+        if (parts := _URL.fullmatch(url)) and "password=" not in (parts[2] or ""):
+            scheme, credentials, server = parts.groups("")
             pool = redis.BlockingConnectionPool.from_url(
-                url,
+                scheme + quote(credentials, safe="%:") + "@" + server,  # base64 has slashes
                 max_connections=_MAX_CONNECTIONS,
                 socket_timeout=None,  # each call has one as a whole
                 retry=Retry(NoBackoff(), 1),  # for a connection that broke while it was idle
@@ -173,6 +174,5 @@ def _make_pool(url: str) -> redis.ConnectionPool:
             pool.make_connection()  # which refuses unknown options
             return pool
     raise StartupError(
-        "--store must be redis://[USER][:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS. "
-        "Percent-encode the marks in a password."
+        "--store must be redis://[USER][:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS."
     )

@@ -19,6 +19,7 @@ def cues_for(tool):
         Cue("TASK-KILL", call, kills_worker=True),
         Cue("TASK-WAIT", call, prefill_s=LONG_PREFILL_S),
         Cue("TASK-IMAGE", call),
+        Cue("TASK-PLAIN", call),
         Cue("TASK-NAMESPACE", ("notes__look_up", {"topic": TOPIC})),
         Cue("TASK-CUSTOM", ("jot", {"input": f'"{TOPIC}"\n\\'})),
         Cue(RESULT),
@@ -34,4 +35,6 @@ def stage(reference_data):
         hermes = PublishedModel(cluster, families / "qwen3", cues_for("look_up"), 2)
         flags = ["--heartbeat-interval", HEARTBEAT_S, "--api-key", "the-key"]
         router = cluster.router(xml.workers + hermes.workers, *flags)
-        yield SimpleNamespace(run=cluster.run, url=router.address, xml=xml, hermes=hermes)
+        yield SimpleNamespace(
+            cluster=cluster, run=cluster.run, url=router.address, xml=xml, hermes=hermes
+        )

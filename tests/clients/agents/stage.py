@@ -58,6 +58,20 @@ class OfflineCluster(Cluster):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def talk_to(self, command, home, **env):
+        """Starts a client like that, with pipes to its input and output."""
+        client = subprocess.Popen(
+            [*self._inside, *map(str, command)],
+            cwd=home,
+            env={"PATH": os.environ["PATH"], "HOME": str(home), **env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.enter_context(client)
+        self.callback(client.kill)
+        return client
+
 
 @dataclass
 class Cue:
@@ -116,4 +130,4 @@ class PublishedModel:
         assert [asked["resumed"] > call_begins_at for asked in moved] == [True] * was_killed
         assert second["prompt"].startswith(first["prompt"])
         added = second["prompt"].removeprefix(first["prompt"])
-        assert all(text in added for text in (THOUGHT, TOPIC, RESULT)), added
+        assert added.count(THOUGHT) == 1 and TOPIC in added and RESULT in added, added

@@ -4,7 +4,15 @@ import json
 
 import pytest
 
-from tests.clients.agents.stage import ANSWER, CLIENTS_PYTHON, HERE, IDLE_LIMIT_S, RESULT, TOPIC
+from tests.clients.agents.stage import (
+    ANSWER,
+    CLIENTS_PYTHON,
+    HERE,
+    IDLE_LIMIT_S,
+    RESULT,
+    THOUGHT,
+    TOPIC,
+)
 
 pytestmark = [pytest.mark.external, pytest.mark.clients]
 
@@ -15,6 +23,7 @@ CONFIG = """
 model = "{model}"
 model_provider = "tokenwire"
 check_for_update_on_startup = false
+show_raw_agent_reasoning = true
 analytics.enabled = false
 feedback.enabled = false
 
@@ -49,6 +58,7 @@ def run_codex(stage, home, task, provider_settings="", flags=()):
     assert (call["server"], call["tool"], call["status"]) == ("notes", "look_up", "completed")
     assert call["arguments"] == {"topic": TOPIC}
     assert items["agent_message"]["text"] == ANSWER
+    assert items["reasoning"]["text"] == THOUGHT and output.count(THOUGHT) == 2  # once a request
 
 
 def test_a_tool_turn_whose_worker_is_killed_in_the_call(stage, tmp_path):
