@@ -21,8 +21,10 @@ x-router: &router
     - TOKENWIRE_GRPC_PORT=50051
     - OMP_NUM_THREADS=${CPU_THREADS:-2}
     - TOKENWIRE_API_KEY
+    - TOKENWIRE_STORE=redis://:${TOKENWIRE_API_KEY:-no-key}@store:6379
     - *auth
     - HF_TOKEN
+  depends_on: [store]
   stop_grace_period: 130s # a router drains for up to 120 s
   healthcheck:
     test: [CMD, tokenwire, status]
@@ -74,6 +76,15 @@ services:
     build: { context: ., dockerfile: deploy/Dockerfile, target: worker }
     command: [--model, "${CPU_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}", --cache-gib, "1"]
     deploy: { replicas: 2 }
+
+  # Stored responses. The API key is its password, and when it is full the least used give way.
+  store:
+    <<: *service
+    image: valkey/valkey:9.0.1
+    user: valkey
+    command: [valkey-server, --requirepass, "${TOKENWIRE_API_KEY:-no-key}", --maxmemory, 512mb,
+              --maxmemory-policy, volatile-ttl, --appendonly, "yes", --save, ""]
+    volumes: ["responses:/data"]
 
   gpu-worker:
     <<: *worker
@@ -171,4 +182,5 @@ configs:
 volumes:
   cache:
   voices:
+  responses:
   metrics:

@@ -20,7 +20,7 @@ RUN pip install --constraint constraints.txt --no-deps torch \
 
 FROM base AS router
 COPY . .
-RUN pip install --constraint constraints.txt .
+RUN pip install --constraint constraints.txt ".[redis]"
 USER 2000:0
 EXPOSE 8000
 ENTRYPOINT ["tokenwire-router"]
@@ -28,7 +28,7 @@ ENTRYPOINT ["tokenwire-router"]
 
 FROM torch AS router-speech
 COPY . .
-RUN pip install --constraint constraints.txt ".[speech]"
+RUN pip install --constraint constraints.txt ".[redis,speech]"
 USER 2000:0
 EXPOSE 8000
 ENTRYPOINT ["tokenwire-router"]
@@ -37,7 +37,7 @@ ENTRYPOINT ["tokenwire-router"]
 # PyPI's torch brings its own CUDA libraries, so the host has to supply only the driver.
 FROM base AS router-speech-gpu
 COPY . .
-RUN pip install --constraint constraints.txt ".[speech]"
+RUN pip install --constraint constraints.txt ".[redis,speech]"
 # With no GPU it then fails at start-up, where "auto" would stutter on the CPU.
 ENV TOKENWIRE_CODEC_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # GKE mounts the driver here, and does not tell the dynamic linker.

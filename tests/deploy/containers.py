@@ -5,10 +5,12 @@ import shlex
 import subprocess
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 from tests.deploy.images import IMAGES, environment_of
 from tests.support.installs import ROOT, run
 from tests.support.processes import Router, free_port, program
+from tests.support.valkey import start_valkey
 
 # Debian 12 with Python 3.11 and no compiler, as python:3.11-slim-bookworm is.
 BASE_PACKAGES = "ca-certificates,netbase,passwd,python3-pip,python-is-python3"
@@ -44,7 +46,7 @@ class Builder:
     def _download_wheels(self):
         backend = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
         flags = ["--constraint=constraints.txt", "--only-binary=:all:", "--python-version=3.11"]
-        wanted = [".[transformers,speech]", *backend]
+        wanted = [".[transformers,speech,redis]", *backend]
         run(program("pip"), "download", *flags, "--dest", self._wheels, *wanted, cwd=ROOT)
 
     def _make_base(self, folder):
@@ -81,6 +83,9 @@ class Container:
             "TOKENWIRE_METRICS_PORT": 0,
             "TOKENWIRE_URL": f"http://127.0.0.1:{port}",
         }
+        if store := self._env.get("TOKENWIRE_STORE"):
+            valkey = start_valkey(cluster, "--requirepass", urlsplit(store).password)
+            self._env["TOKENWIRE_STORE"] = store.replace("store:6379", f"127.0.0.1:{valkey.port}")
         arguments = [(addresses or {}).get(part, part) for part in service["command"]]
         self.service = cluster.start(self._inside(*image["Entrypoint"], *arguments), Router)
 

@@ -8,7 +8,10 @@ from packaging.requirements import Requirement
 
 from tests.deploy.images import IMAGES, compose_services, environment_of
 from tests.support.installs import ROOT
+from tests.support.valkey import start_valkey
 from tokenwire_common.commands import StartupError
+from tokenwire_router.store.base import Record
+from tokenwire_router.store.shared import RedisStore
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
 
@@ -65,6 +68,17 @@ def test_the_key_also_guards_the_link_and_only_its_absence_opens_anything(key):
     for service in (service for service in services.values() if "build" in service):
         settings = settings_of(service)
         assert (settings["link_token"], settings["no_auth"]) == (key, key is None)
+
+
+@pytest.mark.parametrize("key", [None, "c2V/cm+V0=="])
+async def test_routers_know_the_password_of_the_store(cluster, key):
+    services = compose_services(**{} if key is None else {"TOKENWIRE_API_KEY": key})
+    program, *arguments = services["store"]["command"]
+    valkey = start_valkey(cluster, *arguments)
+    (url,) = {settings_of(each)["store"] for name, each in services.items() if "router" in name}
+    assert program == "valkey-server" and (not key or key in arguments)
+    store = RedisStore(url.replace("@store:6379", f"@127.0.0.1:{valkey.port}"))
+    assert await store.save("default", "resp_1", Record("", b"", b"{}", b"[]", b"[]"), [])
 
 
 def test_an_empty_key_starts_nothing():

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 import pytest
+import redis
 import yaml
 
 from tests.cluster.namespace import write_overlay
@@ -13,6 +14,7 @@ from tests.deploy.control_plane import ControlPlane
 from tests.deploy.images import IMAGES
 from tests.support.installs import ROOT, VERSION, run
 from tests.support.processes import START_TIMEOUT_S, free_port, program, wait_until
+from tests.support.valkey import start_valkey
 from tokenwire_router.runtime.limits import GRPC_CONNECTION_AGE_S
 
 pytestmark = [pytest.mark.external, pytest.mark.deploy]
@@ -111,7 +113,8 @@ def test_controllers_create_two_pods_of_each_kind_and_budget_them(control_plane)
 
     control_plane.kubectl("apply", "-k", MANIFESTS / "overlays/speech")
     wait_until(lambda: budgeted() == [2, 2, 2], 120, "each budget to cover two pods")
-    models = Counter(pod["metadata"]["labels"].get("model") for pod in control_plane.get("pods"))
+    pods = [pod["metadata"] for pod in control_plane.get("pods")]
+    models = Counter(pod["labels"].get("model") for pod in pods if pod["name"] != "store-0")
     assert models == {None: 2, "chat": 2, "speech": 2}
 
 
@@ -147,6 +150,30 @@ def test_routers_find_every_worker_and_each_model_scales_on_its_own_demand(overl
         selector = autoscaler["metrics"][0]["external"]["metric"]["selector"]
         assert autoscaler["scaleTargetRef"]["name"] == name
         assert selector["matchLabels"] == {"model": worker.settings["served_name"][0]}
+
+
+@each_overlay
+def test_routers_and_nothing_else_reach_the_store_with_its_password(overlay):
+    store = specs(overlay, "StatefulSet")["store"]["template"]
+    (valkey,), labels = store["spec"]["containers"], store["metadata"]["labels"]
+    service, policy = (specs(overlay, kind)["store"] for kind in ("Service", "NetworkPolicy"))
+    assert service["selector"] == policy["podSelector"]["matchLabels"] == labels
+    allowed = policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"]
+    pods = pods_of(overlay)
+    assert [name for name, pod in pods.items() if pod.matches(allowed)] == ["router"]
+
+    port, env = service["ports"][0]["port"], pods["router"].container["env"]
+    assert pods["router"].settings["store"] == f"redis://:$(STORE_PASSWORD)@store:{port}"
+    names = [variable["name"] for variable in env]
+    defined_before = env[: names.index("TOKENWIRE_STORE")]
+    assert valkey["env"][0] | {"name": "STORE_PASSWORD"} in defined_before
+
+
+def test_valkey_takes_the_stores_arguments(cluster):
+    pod = specs(OVERLAYS[0], "StatefulSet")["store"]["template"]["spec"]
+    valkey = start_valkey(cluster, *pod["containers"][0]["args"])
+    with redis.Redis("127.0.0.1", valkey.port, password="$(PASSWORD)") as client:
+        assert client.config_get("maxmemory-policy") == {"maxmemory-policy": "volatile-ttl"}
 
 
 @each_overlay

@@ -7,6 +7,7 @@ resources:
   - router-scaling.yaml
   - services.yaml
   - network-policy.yaml
+  - store.yaml
   - worker
 components:
   - version

@@ -40,6 +40,10 @@ spec:
             - name: TOKENWIRE_LINK_TOKEN
               valueFrom:
                 secretKeyRef: { name: tokenwire, key: link-token }
+            - name: STORE_PASSWORD
+              valueFrom:
+                secretKeyRef: { name: tokenwire, key: store-password }
+            - { name: TOKENWIRE_STORE, value: "redis://:$(STORE_PASSWORD)@store:6379" }
           ports:
             - { name: http, containerPort: 8000 }
             - { name: grpc, containerPort: 50051 }

@@ -9,7 +9,7 @@ resources:
 generatorOptions: { disableNameSuffixHash: true }
 secretGenerator:
   - name: tokenwire
-    literals: [api-key=$key, link-token=$token]
+    literals: [api-key=$key, link-token=$token, store-password=$token]
 configMapGenerator:
   - name: files
     files:
@@ -27,6 +27,10 @@ patches:
       - op: replace
         path: /spec/template/spec/containers/0/resources/requests
         value: { cpu: 100m, memory: 256Mi }
+  # It would need a second image and a volume. Routers must serve all else while it is down.
+  - target: { kind: StatefulSet }
+    patch: |
+      - { op: add, path: /spec/replicas, value: 0 }
   - target: { kind: HorizontalPodAutoscaler }
     patch: |
       - { op: replace, path: /spec/maxReplicas, value: 2 }
