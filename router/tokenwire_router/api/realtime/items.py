@@ -225,16 +225,12 @@ def check_has_call(item: Item, earlier: Sequence[Item]) -> None:
         raise Failure(Kind.INVALID, message, param="call_id", code="invalid_tool_call_id")
 
 
-async def wait_for_transcripts(history: Sequence[Item]) -> None:
-    """Waits for the user's words. Raises if the last were lost, or any that nobody was told of."""
+async def wait_for_transcripts(history: Sequence[Item]) -> list[UserSpeech]:
+    """Waits for the user's words. Gives the lost ones that are last, or that nobody was told of."""
     spoken = [item for item in history if isinstance(item, UserSpeech)]
     if pending := [item.utterance.task for item in spoken if item.utterance]:
         await asyncio.wait(pending)
-    for item in spoken:
-        if (lost := item.failure) and (item is history[-1] or not item.is_failure_known):
-            item.is_failure_known = True
-            message = f"The user's speech could not be transcribed. {lost}"
-            raise Failure(lost.kind, message, code=lost.code)
+    return [i for i in spoken if i.failure and (i is history[-1] or not i.is_failure_known)]
 
 
 def to_builder(instructions: str, history: Sequence[Item]) -> ConversationBuilder:

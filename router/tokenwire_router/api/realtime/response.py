@@ -102,7 +102,7 @@ class Response:
         try:
             with serving(self._router, "realtime:response", headers) as context:
                 self._router.budget.hold(context, self.request.num_bytes)
-                await wait_for_transcripts(self.request.items)
+                await self._hear_user()
                 versions = self._router.catalog.versions
                 if any(v.task is Task.SPEAK and model in v.names for v in versions):
                     await self._read_aloud(context, model)
@@ -113,6 +113,17 @@ class Response:
                 await self._hold.wait()
         except Failure as failure:
             self._failure = failure
+
+    async def _hear_user(self) -> None:
+        """Waits for the transcripts, and fails if some of the user's words were lost."""
+        if lost := await wait_for_transcripts(self.request.items):
+            await self._hold.wait()
+            for item in lost:
+                item.is_failure_known = True
+            cause = lost[-1].failure
+            assert cause
+            message = f"The user's speech could not be transcribed. {cause}"
+            raise Failure(cause.kind, message, code=cause.code)
 
     async def _read_aloud(self, context: RequestContext, model: str | None) -> None:
         """Reads the user's messages since the assistant last spoke."""
