@@ -1,6 +1,7 @@
 """Finds the key that a request brings, on any edge."""
 
 from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
 
 from tokenwire_common.security import Key, Keyring
 from tokenwire_router.context import DEFAULT_TENANT
@@ -8,6 +9,8 @@ from tokenwire_router.errors import Failure, Kind
 
 # A page cannot give its WebSocket any header, so OpenAI's SDKs offer the key as a subprotocol.
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
+# A subprotocol cannot hold the "/" or "=" of a key in base64, so this one is percent-encoded.
+_ENCODED_KEY_SUBPROTOCOL = "encoded-api-key."
 _NO_KEY_NEEDED = Key(b"", DEFAULT_TENANT)
 
 
@@ -36,3 +39,6 @@ def _authorizations(headers: Mapping[str, str]) -> Iterator[str]:
         if name.startswith(_KEY_SUBPROTOCOL):
             yield f"Bearer {name.removeprefix(_KEY_SUBPROTOCOL)}"
             return  # one guess for each request
+        if name.startswith(_ENCODED_KEY_SUBPROTOCOL):
+            yield f"Bearer {unquote(name.removeprefix(_ENCODED_KEY_SUBPROTOCOL))}"
+            return

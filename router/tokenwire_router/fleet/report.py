@@ -14,6 +14,7 @@ from tokenwire_router.fleet.pool import Pool
 from tokenwire_router.typedefs import Json
 
 _STATE_NAMES = {State.READY: "ready", State.STALLED: "stalled"}
+_KIND_NAMES = {pb.MODEL_KIND_TEXT: "text", pb.MODEL_KIND_WHISPER: "transcription"}
 
 
 def describe_worker(connector: Connector) -> Json:
@@ -25,7 +26,7 @@ def describe_worker(connector: Connector) -> Json:
         "address": link.address,
         "state": _STATE_NAMES.get(link.state, "draining"),
         "model": link.model.name,
-        "kind": "text" if link.model.kind == pb.MODEL_KIND_TEXT else "speech",
+        "kind": _KIND_NAMES.get(link.model.kind, "speech"),
         "engine": link.model.engine,
         "version": connector.version or None,
         "revision": link.model.revision or None,
