@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.limits.edges import EDGE_LOADS, WORST_EDGE_LOADS
+from benchmarks.limits.images import IMAGE_LOADS, start_seeing_worker
 from benchmarks.limits.loads import LOADS, WORST_CASES, fast_logprobs
 from benchmarks.limits.microphones import MICROPHONE_LOADS
 from benchmarks.limits.recordings import RECORDING_LOADS
@@ -98,7 +99,8 @@ def main():
     )
     on_edges = EDGE_LOADS + WORST_EDGE_LOADS
     of_audio = RECORDING_LOADS + MICROPHONE_LOADS
-    by_name = {load.__name__: load for load in LOADS + WORST_CASES + on_edges + of_audio}
+    all_loads = LOADS + WORST_CASES + on_edges + of_audio + IMAGE_LOADS
+    by_name = {load.__name__: load for load in all_loads}
     flags.add_argument("--load", action="append", choices=by_name, help="only this one; repeats")
     asked = flags.parse_args()
     loads = [by_name[name] for name in asked.load or by_name]
@@ -119,6 +121,8 @@ def main():
                 if load is fast_logprobs:
                     fast = start_worker(own, step_s=0.002, tokens_per_step=50)
                     router = start_router(own, [fast, short], 1024)
+                elif load in IMAGE_LOADS:
+                    router = start_router(own, [*workers, start_seeing_worker(own)], 1024)
                 elif load in of_audio:
                     start = start_replayed_whisper if load in RECORDING_LOADS else listening_worker
                     whisper = start(own, step_s=0.005)

@@ -17,13 +17,13 @@ class FragileEngine(engines.ReplayEngine):
         super().__init__(*arguments)
         self._doomed = {}  # by key: how, and after how many more tokens
 
-    def submit(self, key, request):
+    def submit(self, key, request, images=()):
         way = request.max_tokens
         if way == EXITS_AT_ONCE:
             os._exit(1)
         if EXITS_AT_ONCE < way <= HANGS:
             self._doomed[key] = [way, 5 * (way in (EXITS_IN_MID_REPLY, ENGINE_DIES_IN_MID_REPLY))]
-        super().submit(key, request)
+        super().submit(key, request, images)
 
     async def run(self, report):
         is_hung = False

@@ -101,6 +101,15 @@ def test_an_image_in_a_tools_result_arrives_on_every_route_that_has_those(stage)
         assert_shown(stage.worker, file)
 
 
+def test_a_stored_response_keeps_its_images_for_the_next(stage):
+    first, second = new_picture(), new_picture()
+    body = {"model": "replay", "input": [user(item_part, first)]}
+    stored = call(stage.router, RESPONSES, body).json()
+    body |= {"input": [user(item_part, second)], "previous_response_id": stored["id"]}
+    assert call(stage.router, RESPONSES, body).status == 200
+    assert_shown(stage.worker, first, second)
+
+
 def test_a_worker_is_sent_each_image_of_a_history_once_by_any_router(stage, cluster):
     files, before = [new_picture() for _ in range(4)], image_traffic(stage.worker)
     routers = [stage.router, cluster.router([stage.worker])]
@@ -145,9 +154,9 @@ def test_a_link_or_a_file_id_is_refused_and_nothing_is_fetched(stage):
             (CHAT, at_url(url), "url"),
             (CHAT, at_url("file:///cat.png"), "url"),
             (RESPONSES, {"type": "input_image", "image_url": url}, "url"),
-            (RESPONSES, {"type": "input_image", "file_id": "file-1"}, "file ID"),
+            (RESPONSES, {"type": "input_image", "file_id": "file-1"}, "file_id"),
             (MESSAGES, {"type": "image", "source": {"type": "url", "url": url}}, "url"),
-            (MESSAGES, {"type": "image", "source": {"type": "file", "file_id": "f"}}, "file ID"),
+            (MESSAGES, {"type": "image", "source": {"type": "file", "file_id": "f"}}, "file_id"),
         ]:
             key = "input" if path == RESPONSES else "messages"
             reply = call(stage.router, path, {"model": "replay", key: [user(block, part)]})

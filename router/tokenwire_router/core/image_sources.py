@@ -56,7 +56,7 @@ def read_image(image: Image) -> bytes:
     if header := _DATA_URL.match(text):
         text = text[header.end() :]
     elif image.form == "file_id":
-        raise BadImage(f"The image is given as a file ID. {_NOT_FETCHED}")
+        raise BadImage(f"The image is given as a file_id. {_NOT_FETCHED}")
     elif image.form == "url" and text:
         raise BadImage(f"The image's url is not a data URL in base64. {_NOT_FETCHED}")
     if not text:

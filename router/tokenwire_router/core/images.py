@@ -107,6 +107,7 @@ async def measure_images(
     while True:
         version = find()
         context.model = context.model or version.model.name
+        version.pool.check_room(context.tenant, 0)  # so that no request waits for a first worker
         try:
             measurements = await version.image_meter.measure(
                 digests,

@@ -26,10 +26,18 @@ from tokenwire_router.api.realtime import client_events as events
 from tokenwire_router.api.realtime.items import to_builder
 from tokenwire_router.api.realtime.options import DEFAULTS, Options, merge
 from tokenwire_router.api.structs import to_struct
+from tokenwire_router.conversation import Conversation
+from tokenwire_router.core.image_sources import identify_images
 
 ASK = {"role": "user", "content": "Hi"}
 TOOLS = [{"type": "function", "name": name} for name in ("f", "other")]
 CHAT_TOOLS = [{"type": "function", "function": tool} for tool in TOOLS]
+_IMAGES = ["AAAA", "BBBB"]
+_IMAGE_URLS = [f"data:image/png;base64,{data}" for data in _IMAGES]
+_INPUT_IMAGES = {
+    "[input_image]": {"image_url": _IMAGE_URLS[0]},
+    "[input_image].image_url=": _IMAGE_URLS,
+}
 # The structs of these lists serve several types each, so to be declared there proves nothing.
 _LISTS = ("messages[", "input[", "system[", "tools[")
 
@@ -38,12 +46,19 @@ class RealtimeEvents(TypedDict):
     event: RealtimeClientEventParam
 
 
+def as_seen(conversation):
+    """The conversation that a model which sees is given."""
+    return identify_images(conversation)[0] if conversation.images else conversation
+
+
 def read_text(shape, body, path):
     fields = to_struct(body, shape)
     for item in fields.items if shape is ResponsesRequest else ():
         if item.is_reference:  # as a store would answer it
             item.type, item.role, item.content = "message", "assistant", item.id
     request = fields.to_request(0)
+    if isinstance(request.prompt, Conversation):
+        request.prompt = as_seen(request.prompt)
     return request if path.startswith(_LISTS) else (request, fields)
 
 
@@ -67,9 +82,9 @@ def read_realtime(body, path):
             items = [item.to_item() for item in fields.input or ()]
             options = to_struct(merge(DEFAULTS | {"model": "m"}, given), Options)
             options.truncation = options.may_truncate
-            return type(event), options, fields, to_builder("", items).build(tools=["f"])
+            return type(event), options, fields, as_seen(to_builder("", items).build(tools=["f"]))
         case events.CreateItem():
-            return event, to_builder("", [event.item.to_item()]).build(tools=["f"])
+            return event, as_seen(to_builder("", [event.item.to_item()]).build(tools=["f"]))
     return event
 
 
@@ -80,12 +95,17 @@ _CHAT = {
     "top_logprobs:": {"logprobs": True},
     "messages[assistant].audio": {"id": id_of_transcript("Hi")},
     "audio.id=": [id_of_transcript("Hi"), id_of_transcript("Bye")],
+    "[image_url]": {"image_url": {"url": _IMAGE_URLS[0]}},
+    "[image_url].image_url": {"url": _IMAGE_URLS[0]},
+    "image_url.url=": _IMAGE_URLS,
     "json_schema": {"schema": {}},
     "response_format[json_schema]": {"json_schema": {"name": "f", "schema": {}}},
 }
 _RESPONSES = {
     "": {"model": "m", "input": [ASK], "tools": TOOLS},
     "input[]": [ASK, ..., ASK],
+    **_INPUT_IMAGES,
+    "[input_image].file_id:": {"image_url": None},
     "[namespace].tools[]": [...],
     "tools[]": [TOOLS[0], ...],
     "tools[function]": {"name": "g"},
@@ -103,10 +123,14 @@ _MESSAGES = {
     "messages[system]": {"content": "Hi"},
     "tools[]": [{"name": "f"}, ...],
     "[document]": {"source": {"type": "text", "data": "Hi"}},
+    "[image]": {"source": {"type": "base64", "data": _IMAGES[0]}},
+    "[image].source[base64]": {"data": _IMAGES[0]},
+    "[image].source[base64].data=": _IMAGES,
     "[tool_addition]": _DEFINITION,
 }
 _REALTIME = {
     "": {},
+    **_INPUT_IMAGES,
     "_text]": {"text": "Hi"},
     "_audio]": {"transcript": "Hi"},
     "[message]": {"content": []},

@@ -12,7 +12,7 @@ REFUSED = {
     "completions": "best_of suffix",
     "responses": """
         context_management conversation moderation prompt top_logprobs
-        truncation background prewarm experimental.persistent allowed_callers
+        truncation background prewarm experimental.persistent allowed_callers [input_image].file_id
         input[configuration_update].tools*
 
         input[apply_patch_call] input[apply_patch_call_output] input[clock_call]
@@ -40,6 +40,7 @@ REFUSED = {
         compaction[summarize] container container.* edits[compact_20260112] mcp_servers[url]
         output_config.task_budget[tokens] resumption[enabled].token thread[create] thread[continue]
         allowed_callers tool[mcp_tool_reference] tool[mcp_toolset_reference]
+        [image].source[url] [image].source[file] oversized_image
 
         messages[user].content[thinking] messages[user].content[redacted_thinking]
         messages[user].content[tool_use] messages[assistant].content[tool_result]
@@ -51,11 +52,10 @@ REFUSED = {
 
 # These are refused in a plain question, and elsewhere the model is told that they were left out.
 NOTED = {
-    "chat": "content[image_url] content[input_audio] content[file]",
-    "responses": "[input_image] [input_audio] [input_file] [input_video_reference]",
-    "realtime": "content[input_image]",
+    "chat": "content[input_audio] content[file]",
+    "responses": "[input_audio] [input_file] [input_video_reference]",
     "messages": """
-        content[image] content[browser_state] content[container_upload]
+        content[browser_state] content[container_upload]
         source[base64] source[url] source[file]
     """,
 }
@@ -65,6 +65,7 @@ _ACCOUNTS = "It is for the provider's billing, capacity or records"
 _DEFAULT = "It is the default"
 _STREAM_PADDING = "It only pads events"
 _LENGTH_HINT = "It is a hint that only OpenAI's own models know"
+_RESOLUTION = "The model's own processor chooses an image's resolution"
 _BOOKKEEPING = "It only identifies or describes an item, whose content is read"
 _ALL_SHOWN = "Every tool is in the prompt, so none has to be searched for"
 _UNASKED = "Agents offer a web search unasked. It is left out beside functions, and refused alone"
@@ -82,6 +83,7 @@ HARMLESS = {
         _DEFAULT: "response_format[text]",
         _STREAM_PADDING: "include_obfuscation",
         _LENGTH_HINT: "verbosity",
+        _RESOLUTION: "image_url.detail",
         "It only makes a reply faster": "prediction[content]*",
     },
     "completions": {_ACCOUNTS: "user", _STREAM_PADDING: "include_obfuscation"},
@@ -96,6 +98,7 @@ HARMLESS = {
         _DEFAULT: "format[text]",
         _STREAM_PADDING: "include_obfuscation",
         _LENGTH_HINT: "text.verbosity",
+        _RESOLUTION: "[input_image].detail",
         _BOOKKEEPING: """
             ].id ].status input[message].phase caller[direct] caller[program]*
             content[output_text].logprobs.* input[tool_search_output].call_id
@@ -129,7 +132,7 @@ HARMLESS = {
         "It is repeated in an error, which needs no struct": "event_id",
         "Both models were trained on noisy audio, and take it as it comes": "noise_reduction[*",
         "A transcript is sent whole, as soon as there is one": "transcription.delay",
-        "It belongs to another type of part": "].detail ].image_url",
+        _RESOLUTION: "].detail",
         "Items are deleted only when the context is full, and the client is told of each": """
             truncation[retention_ratio]*
         """,
@@ -148,6 +151,7 @@ HARMLESS = {
         _CITED: "citations[* citations.enabled",
         _OWN_REASONING: "signature content[redacted_thinking]* block_binding.*",
         _WHOLE_REASONING: "display",
+        "An image's format is told from its data": "[image].source[base64].media_type",
         "Only Anthropic can read it, and what is plain beside it is kept": """
             encrypted_content encrypted_stdout
         """,

@@ -12,12 +12,22 @@ from tests.fleet.chaos.live_clients import grpc_speech, realtime_speech, realtim
 from tests.fleet.chaos.visit import EXACT, LEFT
 from tests.support.audio import assert_same_waveform, from_pcm
 from tests.support.clients import CHAT, chat_body, choices_of, deltas_of, parse_event
+from tests.support.image_requests import chat_part, user
 from tests.support.speech import SPEECH, audio_of, speech_body, waveform
+from tests.support.vision import picture
+
+_KNOWN_PICTURE = picture("red")
 
 
 async def chat(visit):
     text = visit.dice.choice(TEXTS)
     return await _chat(visit, text, text, deltas_of)
+
+
+async def chat_about_images(visit):
+    text = visit.dice.choice(TEXTS)
+    files = _KNOWN_PICTURE, _KNOWN_PICTURE + visit.dice.randbytes(20_000)
+    return await _chat(visit, text, text, deltas_of, *files)
 
 
 async def structured_output(visit):
@@ -41,11 +51,11 @@ def _arguments_of(events):
     return [call["function"]["arguments"] for call in calls]
 
 
-async def _chat(visit, reply, expected, read_pieces, **fields):
+async def _chat(visit, reply, expected, read_pieces, *images, **fields):
     """Has a worker play `reply`, of which the client is to get `expected`."""
     body = chat_body(stream=True, stream_options={"include_usage": True}, **fields)
     body["seed"] = REPLIES.index(reply)
-    body["messages"] = [{"role": "user", "content": f"Chat {visit.dice.random()}"}]
+    body["messages"] = [user(chat_part, *images, f"Chat {visit.dice.random()}")]
     if not (timed_events := await _receive_events(visit, CHAT, body)):
         return LEFT
     events = [event for event, *_ in timed_events]
@@ -109,5 +119,5 @@ def _pauses_after_kills(timed_events):
     return [end - start for moved_at in moves for start, end in gaps if start < moved_at < end]
 
 
-TEXT_CLIENTS = [chat, chat, chat, structured_output, forced_call, realtime_text]
+TEXT_CLIENTS = [chat, chat, chat_about_images, structured_output, forced_call, realtime_text]
 SPEECH_CLIENTS = [speech, realtime_speech, grpc_speech]

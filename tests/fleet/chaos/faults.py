@@ -18,14 +18,14 @@ import openai
 from tests.fleet.proxy import Proxy
 from tests.fleet.streams import model_with_another_template
 from tests.fleet.worker_that_crashes import EXITS_AT_ONCE, HANGS, start_fragile_worker
-from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import sdk, worker_states
+from tests.support.image_requests import SEEING_MODEL
 from tests.support.microphone import listening_worker
 from tests.support.processes import free_port, wait_until
 from tests.support.speech import add_reference_voice, codec_process, replay_speech_worker, utterance
 from tokenwire_protos.transport import PING_INTERVAL_S, PING_TIMEOUT_S
 
-MODEL = CHAT_MODELS["hermes"]
+MODEL = SEEING_MODEL
 TEXTS = ["".join(f"{seed}.{n} 안녕 🎉 " for n in range(4 + seed)) for seed in range(8)]
 DOCUMENTS = [json.dumps({"text": text}, ensure_ascii=False) for text in TEXTS]
 CALLS = [
@@ -66,6 +66,7 @@ class Fleet:
             *drain,
             step_s=plan.text_step_s,
             features=features,
+            image_token_id=MODEL.encode("<image>")[0],
             model=self._folder,
         )
         speech = partial(replay_speech_worker, cluster, [utterance()], *drain, step_s=0.02)

@@ -55,6 +55,16 @@ class Source(msgspec.Struct):
         return Image("image", self.data or "", "base64")
 
 
+class Transformations(msgspec.Struct):
+    """What may be done to an image. A model's processor scales it as it sees fit."""
+
+    oversized_image: Literal["downsize", "error"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.oversized_image == "error":
+            raise unsupported("messages", "An image's oversized_image of 'error'")
+
+
 class Block(msgspec.Struct):
     """A content block of any type, which says which of the other fields count."""
 
@@ -69,6 +79,7 @@ class Block(msgspec.Struct):
     is_error: bool | None = None
     status: Literal["running", "completed", "failed"] | None = None
     source: str | Source | None = None
+    transformations: Transformations | None = None
     title: str | None = None
     context: str | None = None
     url: str | None = None
