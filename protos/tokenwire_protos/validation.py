@@ -15,6 +15,7 @@ MAX_LOGIT_BIAS_ENTRIES = 1024
 MAX_STOP_TOKEN_IDS = 128
 MAX_ALLOWED_RANGES = 128
 MAX_TOP_LOGPROBS = 20
+MAX_PROMPT_LOGPROBS = 1_000_000  # alternatives included
 MAX_REQUEST_ID_CHARS = 128
 MAX_CACHE_SALT_CHARS = 1024
 MAX_GRAMMAR_BYTES = 512 << 10
@@ -72,6 +73,8 @@ def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
     _check_audio(len(request.audio), model)
     _check_sampling(request.sampling, model)
     check_features(request, model)
+    if request.HasField("prompt_logprobs"):
+        _check_prompt_logprobs(request, model)
     if request.images:
         _check_images(request.images, model)
         _check_placeholders(request, model)
@@ -108,6 +111,21 @@ def check_total_pixels(num_pixels: int) -> None:
     if num_pixels > MAX_REQUEST_PIXELS:
         message = f"The images have more than {MAX_REQUEST_PIXELS:,} pixels in all."
         raise RequestError(message, "images")
+
+
+def count_prompt_logprobs(request: pb.GenerateRequest) -> int:
+    """How many log probabilities a request asks for its prompt, alternatives included."""
+    is_asked = request.HasField("prompt_logprobs")
+    return len(request.prompt_ids) * (1 + request.prompt_logprobs) if is_asked else 0
+
+
+def check_total_prompt_logprobs(count: int) -> None:
+    if count > MAX_PROMPT_LOGPROBS:
+        raise RequestError(
+            f"The prompt's logprobs, with their alternatives, would be {count:,}; the limit is "
+            f"{MAX_PROMPT_LOGPROBS:,}.",
+            "prompt_logprobs",
+        )
 
 
 def check_model_name(name: str, model: pb.Model) -> None:
@@ -224,6 +242,18 @@ def check_features(request: pb.GenerateRequest, model: pb.Model) -> None:
         if request.resumed_ids and pb.FEATURE_RESUMED_GRAMMAR not in model.features:
             message = "A worker of this model cannot resume a request with a grammar."
             raise RequestError(message, "resumed_ids")
+
+
+def _check_prompt_logprobs(request: pb.GenerateRequest, model: pb.Model) -> None:
+    field = "prompt_logprobs"
+    if pb.FEATURE_PROMPT_LOGPROBS not in model.features:
+        raise RequestError("A worker of this model gives no logprobs of the prompt.", field)
+    if request.prompt_logprobs > MAX_TOP_LOGPROBS:
+        raise RequestError(f"{field} must be at most {MAX_TOP_LOGPROBS}.", field)
+    for other in "resumed_ids", "audio", "images":
+        if getattr(request, other):
+            raise RequestError(f"{field} cannot be combined with {other}.", field)
+    check_total_prompt_logprobs(count_prompt_logprobs(request))
 
 
 def _check_count(field: str, entries: Collection[object], limit: int) -> None:

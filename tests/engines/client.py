@@ -30,6 +30,7 @@ class Result:
     tokens: list = field(default_factory=list)
     logprobs: list = field(default_factory=list)
     prefills: list = field(default_factory=list)
+    prompt_logprobs: list = field(default_factory=list)
     finish: pb.Finish | None = None
 
 
@@ -85,6 +86,8 @@ class Client:
         self.steps.append(step)
         for handle, prefill in step.prefills.items():
             self.results[handle].prefills.append(prefill)
+        for handle, scores in step.prompt_logprobs.items():
+            self.results[handle].prompt_logprobs.append(scores)
         owners = zip(step.handles, step.token_counts, strict=True)
         for index, handle in enumerate(h for h, count in owners for _ in range(count)):
             self.results[handle].tokens.append(step.token_ids[index])

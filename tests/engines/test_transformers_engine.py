@@ -48,6 +48,24 @@ async def test_a_small_cache_queues_and_preempts_but_changes_no_answer(folder):
     assert tight.loads[-1] == pb.Load()
 
 
+async def test_a_prompt_is_scored_once_though_it_is_preempted(folder):
+    async def scores(engine, *requests):
+        async with Run(engine) as run:
+            *_, outputs = await run.finish(*requests)
+        (once,) = [each.prompt_logprobs for each in outputs if each.prompt_logprobs is not None]
+        return once, [load.waiting for load in run.loads]
+
+    job = request(noise(100), 2, prompt_logprobs=2)
+    expected, _ = await scores(load(folder), job)
+    engine = load(folder, cache_gib=192 * TOKEN_GIB)
+    engine._scheduler._prefill_tokens_per_step = 2  # so that its neighbour outgrows the cache first
+    found, waiting = await scores(engine, request(noise(30, 1), 150, ignore_eos=True), job)
+
+    assert waiting != sorted(waiting, reverse=True)
+    assert found.logprobs[:] == pytest.approx(expected.logprobs[:], abs=1e-4)
+    assert (found.ranks, found.top_ids) == (expected.ranks, expected.top_ids)
+
+
 def test_a_cache_too_small_for_anything_is_refused(folder):
     with pytest.raises(StartupError, match="--cache-gib"):
         load(folder, cache_gib=TOKEN_GIB)

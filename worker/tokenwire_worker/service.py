@@ -57,6 +57,7 @@ class WorkerService:
                         token_ids=step.token_ids,
                         logprobs=[step.logprobs[index] for index in sorted(step.logprobs)],
                         prefill=step.prefills.get(0),
+                        prompt_logprobs=step.prompt_logprobs.get(0),
                         finish_reason=pb.FINISH_REASON_UNSPECIFIED if failed else finish.reason,
                     )
                     if response.ByteSize():

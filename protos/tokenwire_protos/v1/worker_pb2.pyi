@@ -144,6 +144,7 @@ class _FeatureEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     FEATURE_RESUMED_GRAMMAR: _Feature.ValueType  # 5
     """A grammar goes on after resumed_ids."""
     FEATURE_IMAGES: _Feature.ValueType  # 6
+    FEATURE_PROMPT_LOGPROBS: _Feature.ValueType  # 7
 
 class Feature(_Feature, metaclass=_FeatureEnumTypeWrapper):
     """Parts of GenerateRequest that not every engine honours."""
@@ -156,6 +157,7 @@ FEATURE_CACHE_SALT: Feature.ValueType  # 4
 FEATURE_RESUMED_GRAMMAR: Feature.ValueType  # 5
 """A grammar goes on after resumed_ids."""
 FEATURE_IMAGES: Feature.ValueType  # 6
+FEATURE_PROMPT_LOGPROBS: Feature.ValueType  # 7
 global___Feature = Feature
 
 @typing.final
@@ -179,6 +181,7 @@ class GenerateRequest(google.protobuf.message.Message):
     CACHE_SALT_FIELD_NUMBER: builtins.int
     AUDIO_FIELD_NUMBER: builtins.int
     IMAGES_FIELD_NUMBER: builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A name or alias from Describe. May be empty where only one model is served."""
     max_tokens: builtins.int
@@ -203,6 +206,12 @@ class GenerateRequest(google.protobuf.message.Message):
     """What a model that listens is to hear: 16-bit little-endian mono PCM at its sample_rate, with 1
     to max_audio_samples samples. Such a model needs it in every request, a resumed one too, and
     any other refuses it.
+    """
+    prompt_logprobs: builtins.int
+    """If set, the prompt's own tokens are scored, each with this many of the likeliest tokens for its
+    place, up to 20. The prompt's length times one more than this is at most 1,000,000. The whole
+    prompt is computed, whatever is cached. Not with resumed_ids, audio or images. Needs
+    FEATURE_PROMPT_LOGPROBS.
     """
     @property
     def prompt_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -259,13 +268,16 @@ class GenerateRequest(google.protobuf.message.Message):
         cache_salt: builtins.str = ...,
         audio: builtins.bytes = ...,
         images: collections.abc.Iterable[global___Image] | None = ...,
+        prompt_logprobs: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "grammar", b"grammar", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "sampling", b"sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "images", b"images", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_prompt_logprobs", b"_prompt_logprobs", "grammar", b"grammar", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "prompt_logprobs", b"prompt_logprobs", "sampling", b"sampling"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_prompt_logprobs", b"_prompt_logprobs", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "images", b"images", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "prompt_logprobs", b"prompt_logprobs", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_logprobs", b"_logprobs"]) -> typing.Literal["logprobs"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_tokens", b"_max_tokens"]) -> typing.Literal["max_tokens"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_prompt_logprobs", b"_prompt_logprobs"]) -> typing.Literal["prompt_logprobs"] | None: ...
 
 global___GenerateRequest = GenerateRequest
 
@@ -435,6 +447,7 @@ class GenerateResponse(google.protobuf.message.Message):
     LOGPROBS_FIELD_NUMBER: builtins.int
     PREFILL_FIELD_NUMBER: builtins.int
     FINISH_REASON_FIELD_NUMBER: builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: builtins.int
     finish_reason: global___FinishReason.ValueType
     """STOP or LENGTH in the last message, unspecified before it."""
     @property
@@ -449,6 +462,10 @@ class GenerateResponse(google.protobuf.message.Message):
     def prefill(self) -> global___Prefill:
         """Set when the engine has news of the prompt."""
 
+    @property
+    def prompt_logprobs(self) -> global___PromptLogprobs:
+        """Comes once, with the first token, if the request asked."""
+
     def __init__(
         self,
         *,
@@ -456,9 +473,10 @@ class GenerateResponse(google.protobuf.message.Message):
         logprobs: collections.abc.Iterable[global___TokenLogprobs] | None = ...,
         prefill: global___Prefill | None = ...,
         finish_reason: global___FinishReason.ValueType = ...,
+        prompt_logprobs: global___PromptLogprobs | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["prefill", b"prefill"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "prefill", b"prefill", "token_ids", b"token_ids"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["prefill", b"prefill", "prompt_logprobs", b"prompt_logprobs"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "prefill", b"prefill", "prompt_logprobs", b"prompt_logprobs", "token_ids", b"token_ids"]) -> None: ...
 
 global___GenerateResponse = GenerateResponse
 
@@ -489,6 +507,42 @@ class TokenLogprobs(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["logprob", b"logprob", "top_ids", b"top_ids", "top_logprobs", b"top_logprobs"]) -> None: ...
 
 global___TokenLogprobs = TokenLogprobs
+
+@typing.final
+class PromptLogprobs(google.protobuf.message.Message):
+    """The log probabilities of prompt_ids, from the second on, since nothing comes before the first."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOGPROBS_FIELD_NUMBER: builtins.int
+    RANKS_FIELD_NUMBER: builtins.int
+    TOP_IDS_FIELD_NUMBER: builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: builtins.int
+    @property
+    def logprobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """One of each for a token. The likeliest token for a place has the rank 1."""
+
+    @property
+    def ranks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def top_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The likeliest tokens for each place in turn, likeliest first, and their values. Every place has
+        equally many.
+        """
+
+    @property
+    def top_logprobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        logprobs: collections.abc.Iterable[builtins.float] | None = ...,
+        ranks: collections.abc.Iterable[builtins.int] | None = ...,
+        top_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        top_logprobs: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["logprobs", b"logprobs", "ranks", b"ranks", "top_ids", b"top_ids", "top_logprobs", b"top_logprobs"]) -> None: ...
+
+global___PromptLogprobs = PromptLogprobs
 
 @typing.final
 class Prefill(google.protobuf.message.Message):
@@ -650,6 +704,24 @@ class Step(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class PromptLogprobsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        @property
+        def value(self) -> global___PromptLogprobs: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: global___PromptLogprobs | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     HANDLES_FIELD_NUMBER: builtins.int
     TOKEN_COUNTS_FIELD_NUMBER: builtins.int
     TOKEN_IDS_FIELD_NUMBER: builtins.int
@@ -659,6 +731,7 @@ class Step(google.protobuf.message.Message):
     LOAD_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
     DRAINING_FIELD_NUMBER: builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: builtins.int
     progress: builtins.int
     """How many steps the engine has made; prefill chunks count. While it rises, a Step is sent
     several times a second even with nothing else in it. An engine that holds requests while this
@@ -690,6 +763,10 @@ class Step(google.protobuf.message.Message):
     def load(self) -> global___Load:
         """Of the whole worker, other clients' requests included."""
 
+    @property
+    def prompt_logprobs(self) -> google.protobuf.internal.containers.MessageMap[builtins.int, global___PromptLogprobs]:
+        """Keyed by handle. A request that asked gets them once, in the Step of its first token."""
+
     def __init__(
         self,
         *,
@@ -702,9 +779,10 @@ class Step(google.protobuf.message.Message):
         load: global___Load | None = ...,
         progress: builtins.int = ...,
         draining: builtins.bool = ...,
+        prompt_logprobs: collections.abc.Mapping[builtins.int, global___PromptLogprobs] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["load", b"load"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["draining", b"draining", "finishes", b"finishes", "handles", b"handles", "load", b"load", "logprobs", b"logprobs", "prefills", b"prefills", "progress", b"progress", "token_counts", b"token_counts", "token_ids", b"token_ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["draining", b"draining", "finishes", b"finishes", "handles", b"handles", "load", b"load", "logprobs", b"logprobs", "prefills", b"prefills", "progress", b"progress", "prompt_logprobs", b"prompt_logprobs", "token_counts", b"token_counts", "token_ids", b"token_ids"]) -> None: ...
 
 global___Step = Step
 

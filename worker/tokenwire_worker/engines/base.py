@@ -48,6 +48,7 @@ class Output:
     logprobs: Sequence[pb.TokenLogprobs] = ()
     prefill: pb.Prefill | None = None
     error: pb.Error | None = None
+    prompt_logprobs: pb.PromptLogprobs | None = None  # whole, with the first token
 
     @classmethod
     def failure(cls, key: int, code: pb.ErrorCode.ValueType, message: str) -> "Output":

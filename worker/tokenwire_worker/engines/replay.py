@@ -40,12 +40,14 @@ class _Playback:
     first_token_at: float
     num_logprobs: int | None
     prefill: pb.Prefill | None  # what its first output reports
+    prompt_logprobs: pb.PromptLogprobs | None  # likewise
 
     def advance(self, num_tokens: int) -> Output:
         start, sequence = self.position, self.reply.sequence
         self.position = min(start + num_tokens, self.max_tokens)
         output = Output(self.key, sequence[start : self.position], prefill=self.prefill)
-        self.prefill = None
+        output.prompt_logprobs = self.prompt_logprobs
+        self.prefill = self.prompt_logprobs = None
         if (num_top := self.num_logprobs) is not None:
             output.logprobs = [self.reply.logprobs_of(token, num_top) for token in output.token_ids]
         if self.position >= len(sequence):
@@ -92,6 +94,7 @@ class ReplayEngine:
     ) -> None:
         reply = self._script.choose_reply(request)
         prefill_s = self._script.prefill_s if reply.prefill_s is None else reply.prefill_s
+        is_scored = request.HasField("prompt_logprobs")
         self._prefilling[key] = _Playback(
             key,
             reply,
@@ -100,6 +103,7 @@ class ReplayEngine:
             first_token_at=time.monotonic() + prefill_s,
             num_logprobs=request.logprobs if request.HasField("logprobs") else None,
             prefill=_show_images(request, images) if images else None,
+            prompt_logprobs=reply.score_prompt(request) if is_scored else None,
         )
         if self._script.replies:  # whose delays may differ
             in_order = sorted(self._prefilling.values(), key=lambda each: each.first_token_at)

@@ -14,6 +14,9 @@ from tokenwire_protos.validation import BYTES_PER_SAMPLE, MAX_IMAGES, RequestErr
 _TokenId = Annotated[int, msgspec.Meta(ge=0)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0)]
 _Bounds = tuple[float, float] | None  # the lowest and the highest
+_Feature = Literal[
+    "FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR", "FEATURE_LOGPROBS", "FEATURE_PROMPT_LOGPROBS"
+]
 
 
 class Reply(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,6 +49,18 @@ class Reply(msgspec.Struct, forbid_unknown_fields=True):
             logprob=self.logprob, top_ids=top_ids, top_logprobs=[values[n] for n in top_ids]
         )
 
+    def score_prompt(self, request: pb.GenerateRequest) -> pb.PromptLogprobs:
+        """Scores each token of a prompt as if it had been played."""
+        scores = pb.PromptLogprobs()
+        rank = 1 + sum(value > self.logprob for value in self.top_logprobs.values())
+        for token_id in request.prompt_ids[1:]:
+            token = self.logprobs_of(token_id, request.prompt_logprobs)
+            scores.logprobs.append(token.logprob)
+            scores.ranks.append(rank)
+            scores.top_ids.extend(token.top_ids)
+            scores.top_logprobs.extend(token.top_logprobs)
+        return scores
+
 
 class Script(msgspec.Struct, forbid_unknown_fields=True):
     """The token sequences to play, and their timing."""
@@ -57,7 +72,7 @@ class Script(msgspec.Struct, forbid_unknown_fields=True):
     tokens_per_step: Annotated[int, msgspec.Meta(ge=1)] = 1
     capacity: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 16_384  # what routers are told
     # More for it to declare. It never reads a grammar, so the sequences have to fit.
-    features: list[Literal["FEATURE_GRAMMAR", "FEATURE_RESUMED_GRAMMAR"]] = []
+    features: list[_Feature] = []
     image_token_id: _TokenId | None = None  # given this placeholder, it takes images
     max_images: Annotated[int, msgspec.Meta(ge=1, le=MAX_IMAGES)] = MAX_IMAGES
 

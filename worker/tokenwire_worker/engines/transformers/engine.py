@@ -28,6 +28,7 @@ _FEATURES = (
     pb.FEATURE_GRAMMAR,
     pb.FEATURE_CACHE_SALT,
     pb.FEATURE_RESUMED_GRAMMAR,
+    pb.FEATURE_PROMPT_LOGPROBS,
 )
 
 # Running requests get one token a step, so prefill is rationed to keep steps short.

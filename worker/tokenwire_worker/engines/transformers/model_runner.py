@@ -1,7 +1,7 @@
 """Runs the model on one step's chunks."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import torch
 from torch import Tensor, nn
@@ -61,22 +61,33 @@ class ModelRunner:
     def run(self, chunks: Sequence[Chunk], ranges: Sequence[range] | None) -> dict[Chunk, Tensor]:
         """Gives the next token's logits for each chunk that ends its sequence.
 
-        With `ranges`, the logits of all other tokens are meaningless.
+        With `ranges`, the logits of all other tokens are meaningless. A sequence's scorer is given
+        the logits that it needs.
         """
         chunks = sorted(chunks, key=lambda chunk: (chunk.num_tokens, chunk.end))
         token_ids = [token for c in chunks for token in c.sequence.token_ids[c.start : c.end]]
         positions = [position for c in chunks for position in range(c.start, c.end)]
-        ends = accumulate(chunk.num_tokens for chunk in chunks)
+        ends = list(accumulate(chunk.num_tokens for chunk in chunks))
         last_rows = {
             chunk: end - 1 for chunk, end in zip(chunks, ends, strict=True) if chunk.is_last
         }
+        scored_rows = {
+            scorer: rows
+            for chunk, end in zip(chunks, ends, strict=True)
+            if (scorer := chunk.sequence.scorer) and (rows := _find_scored_rows(chunk, end))
+        }
 
         batch = PackedBatch(chunks, self.cache, self._device)
-        self._head.ranges = ranges
-        inputs = token_ids, positions, list(last_rows.values())
+        self._head.ranges = None if scored_rows else ranges
+        inputs = token_ids, positions, list(chain(last_rows.values(), *scored_rows.values()))
         logits = self._forward(batch, *map(self._tensor, inputs))
         self.windows = batch.windows
-        return dict(zip(last_rows, logits.float(), strict=True))
+        last_logits, *scored_logits = logits.split(
+            [len(last_rows), *map(len, scored_rows.values())]
+        )
+        for scorer, part in zip(scored_rows, scored_logits, strict=True):
+            scorer.add(part)
+        return dict(zip(last_rows, last_logits.float(), strict=True))
 
     def _forward(
         self, batch: PackedBatch, token_ids: Tensor, positions: Tensor, kept_rows: Tensor
@@ -92,6 +103,12 @@ class ModelRunner:
 
     def _tensor(self, values: list[int]) -> Tensor:
         return upload(torch.tensor(values, dtype=torch.long), self._device)
+
+
+def _find_scored_rows(chunk: Chunk, end_row: int) -> range:
+    """The rows of the packed tokens, among a chunk's, whose logits its scorer has yet to get."""
+    unscored, shift = chunk.sequence.unscored, end_row - chunk.end
+    return range(max(chunk.start, unscored.start) + shift, min(chunk.end, unscored.stop) + shift)
 
 
 def check_logits(logits: Tensor, expected: Tensor, dtype: torch.dtype) -> None:

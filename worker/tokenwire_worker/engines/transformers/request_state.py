@@ -7,6 +7,7 @@ from tokenwire_protos.validation import RequestError
 from tokenwire_worker.engines.base import Output
 from tokenwire_worker.engines.rules import hashed_cache_salt, prefill_ids, stop_ids
 from tokenwire_worker.engines.transformers.prompt_images import PromptImages
+from tokenwire_worker.engines.transformers.prompt_scorer import PromptScorer
 from tokenwire_worker.engines.transformers.sampler import SampledToken
 from tokenwire_worker.engines.transformers.sampling_state import SamplingState
 from tokenwire_worker.engines.transformers.scheduler import TokenSequence
@@ -26,6 +27,8 @@ class RequestState:
         if audio := request.audio:  # every token's keys and values depend on it
             salt += hashlib.sha256(audio).digest()
         self.sequence = TokenSequence(key, prefill_ids(request), salt, audio, images)
+        if request.HasField("prompt_logprobs"):
+            self.sequence.scorer = PromptScorer(request.prompt_ids, request.prompt_logprobs)
         self.sampling_state = SamplingState(request, model)
         self._request = request
         self._stop_ids = stop_ids(request, model)
@@ -66,6 +69,8 @@ class RequestState:
         self.sampling_state.accept(token_id)
         output.token_ids = [token_id]
         output.logprobs = [sampled.logprobs] if sampled.logprobs is not None else ()
+        if scorer := self.sequence.scorer:
+            output.prompt_logprobs, self.sequence.scorer = scorer.scores, None
 
         # A grammar that fails here is reported at the next token.
         grammar = self.sampling_state.grammar

@@ -12,8 +12,11 @@ from tokenwire_worker.engines.transformers.block_pool import (
     extend_block_hashes,
 )
 from tokenwire_worker.engines.transformers.prompt_images import PromptImages
+from tokenwire_worker.engines.transformers.prompt_scorer import PromptScorer
 
 _MIN_CHUNK_TOKENS = 32
+# Each position of a prompt that is scored gets a row of logits, of up to 1 MB.
+_MAX_SCORED_TOKENS_PER_STEP = 256
 
 
 @dataclass(eq=False, slots=True)
@@ -29,10 +32,16 @@ class TokenSequence:
     num_cached: int = 0
     block_table: list[int] = field(default_factory=list)
     block_hashes: list[bytes] = field(default_factory=list)
+    scorer: PromptScorer | None = None
 
     @property
     def num_pending(self) -> int:
         return len(self.token_ids) - self.num_computed
+
+    @property
+    def unscored(self) -> range:
+        """The positions that have to be computed for the prompt's log probabilities."""
+        return self.scorer.pending if self.scorer else range(0)
 
     def hash_new_blocks(self) -> None:
         block_salts = self.images.block_salts if self.images else {}
@@ -128,7 +137,10 @@ class Scheduler:
         prefilling = [sequence for sequence in self._running.values() if sequence.num_pending > 1]
         budget = self._prefill_tokens_per_step
         shares: dict[TokenSequence, int] = {}
-        candidates = iter(list(islice(self._waiting.values(), self.capacity - len(self._running))))
+        waiting = list(islice(self._waiting.values(), self.capacity - len(self._running)))
+        if any(sequence.unscored for sequence in prefilling + waiting):
+            budget = min(budget, _MAX_SCORED_TOKENS_PER_STEP)
+        candidates = iter(waiting)
         while budget:
             if len(shares) == len(prefilling):
                 sequence = next((c for c in candidates if not self._must_wait(c, prefilling)), None)
@@ -176,7 +188,8 @@ class Scheduler:
 def _cacheable_hashes(sequence: TokenSequence) -> list[bytes]:
     """The hashes of the blocks that may come from the prefix cache.
 
-    The last token is always computed, because its logits are not in the cache.
+    Logits are not in the cache, so the last token is always computed, as are those to be scored.
     """
     sequence.hash_new_blocks()
-    return sequence.block_hashes[: (len(sequence.token_ids) - 1) // BLOCK_SIZE]
+    end = unscored.start if (unscored := sequence.unscored) else len(sequence.token_ids) - 1
+    return sequence.block_hashes[: end // BLOCK_SIZE]

@@ -22,7 +22,11 @@ from tokenwire_worker.engines.rules import (
     prefill_ids,
 )
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
-from tokenwire_worker.engines.vllm.translation import to_output, to_sampling_params
+from tokenwire_worker.engines.vllm.translation import (
+    to_output,
+    to_prompt_logprobs,
+    to_sampling_params,
+)
 from tokenwire_worker.engines.vllm.trial import resumes_grammars
 from tokenwire_worker.engines.vllm.vision import VllmVision
 from tokenwire_worker.engines.vllm.whisper import render_whisper
@@ -158,6 +162,10 @@ class VllmEngine:
                         processed_tokens=len(request.prompt_ids) + len(request.resumed_ids),
                         prompt_tokens=len(request.prompt_ids) if images else 0,
                     )
+                    if request.HasField("prompt_logprobs"):
+                        packing = asyncio.to_thread(to_prompt_logprobs, request, result)
+                        output.prompt_logprobs = await packing
+                        self._has_step.set()  # its own step has been reported meanwhile
                     is_first = False
                 self._outputs.append(output)
 

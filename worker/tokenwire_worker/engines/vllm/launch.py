@@ -65,7 +65,7 @@ def find_sizes(config: VllmConfig) -> ModelSizes:
 
 def find_features(llm: AsyncLLMEngine) -> Iterator[pb.Feature.ValueType]:
     """Lists the optional request features that this engine can honour."""
-    yield from (pb.FEATURE_LOGPROBS, pb.FEATURE_CACHE_SALT)
+    yield from (pb.FEATURE_LOGPROBS, pb.FEATURE_PROMPT_LOGPROBS, pb.FEATURE_CACHE_SALT)
     # llguidance takes any tokenizer but Mistral's older ones.
     if llm.tokenizer is not None and getattr(llm.tokenizer, "is_tekken", True):
         yield pb.FEATURE_GRAMMAR

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
@@ -48,6 +49,8 @@ def to_sampling_params(request: pb.GenerateRequest, model: pb.Model) -> Sampling
         amounts = settings.pop("presence_penalty", 0.0), settings.pop("frequency_penalty", 0.0)
         if any(amounts):
             extra_args[penalties.ARGUMENT] = (*amounts, len(request.prompt_ids))
+    if request.HasField("prompt_logprobs"):  # flat, they take no object for each value
+        settings |= {"prompt_logprobs": request.prompt_logprobs, "flat_logprobs": True}
     return SamplingParams(
         max_tokens=request.max_tokens - len(request.resumed_ids),
         min_tokens=max(request.min_tokens - len(request.resumed_ids), 0),
@@ -91,6 +94,19 @@ def to_output(key: int, request: pb.GenerateRequest, result: RequestOutput) -> O
             for token_id, candidates in zip(completion.token_ids, completion.logprobs, strict=True)
         ]
     return output
+
+
+def to_prompt_logprobs(request: pb.GenerateRequest, result: RequestOutput) -> pb.PromptLogprobs:
+    """Packs the prompt's log probabilities, which come whole in a request's first output."""
+    scores = pb.PromptLogprobs()
+    places = zip(request.prompt_ids, result.prompt_logprobs, strict=True)
+    for token_id, candidates in islice(places, 1, None):
+        top = sorted(candidates.items(), key=lambda each: each[1].rank)[: request.prompt_logprobs]
+        scores.logprobs.append(candidates[token_id].logprob)
+        scores.ranks.append(candidates[token_id].rank)
+        scores.top_ids.extend(top_id for top_id, _ in top)
+        scores.top_logprobs.extend(candidate.logprob for _, candidate in top)
+    return scores
 
 
 def _to_logprobs(chosen: int, candidates: Mapping[int, Logprob], num_top: int) -> pb.TokenLogprobs:
