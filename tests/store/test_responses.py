@@ -1,12 +1,16 @@
 """Stored responses through a router, with either store."""
 
+import base64
+
 import pytest
 
 from tests.store.conftest import create, fetch, post, prompt_digest, references, user
 from tests.support.agents import ANSWERING, CALLING, THOUGHT
 from tests.support.chat_models import FLAT_TOOLS
 from tests.support.clients import get, metric
+from tests.support.processes import wait_until
 from tests.support.tenants import as_tenant
+from tests.support.vision import images_shown, picture, seeing_replay_worker
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES
 
 CALL = {"model": "hermes", "tools": FLAT_TOOLS, "seed": CALLING}
@@ -105,6 +109,19 @@ def test_a_chain_stays_on_its_worker_whatever_its_instructions(router):
             == place
         )
     assert len(places) == 2
+
+
+@pytest.mark.slow
+def test_an_image_is_shown_again_in_the_next_turn(cluster):
+    worker = seeing_replay_worker(cluster, [[100]])
+    router = cluster.router([worker])
+    url = "data:image/png;base64," + base64.b64encode(picture("red", (64, 64))).decode()
+    asked = user([{"type": "input_image", "image_url": url}])
+    first = create(router, model="replay", input=[asked])
+    create(router, model="replay", previous_response_id=first["id"])
+    wait_until(lambda: len(images_shown(worker)) == 2)
+    shown, again = images_shown(worker)
+    assert len(shown) == 1 and again == shown
 
 
 def test_ids_load_no_more_than_a_body_may_hold(router):

@@ -24,6 +24,8 @@ _PUNCTUATION = b'",:[{\\'
 _STRETCH_BYTES = 16 << 10
 _BYTES_PER_REFERENCE = 8
 _BYTES_PER_VALUE = 16
+_BYTES_PER_MARK = 48
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 _LONGEST_USUAL_KEYS = 64  # of one object together. The decoder shares short keys among objects.
 _HALF_A_SURROGATE_PAIR = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
@@ -58,6 +60,8 @@ def check_num_values(texts: Sequence[bytes] | Sequence[str]) -> None:
 
 def estimate_memory(data: bytes) -> int:
     """About how many bytes JSON will take once it is decoded. Refuses too many values."""
+    if len(data) <= _UNCOUNTED_BYTES:  # far quicker, though it also counts the marks in strings
+        return len(data) + len(data.translate(None, _ALL_BUT_MARKS)) * _BYTES_PER_MARK
     _check_count(num_values := _count_values(data))
     return len(data) + num_values * _BYTES_PER_VALUE
 

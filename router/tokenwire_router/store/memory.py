@@ -64,7 +64,7 @@ class MemoryStore:
     async def read(
         self, tenant: str, ids: Sequence[str], parts: Sequence[Part], reserve: Reserve
     ) -> list[bytes]:
-        entries = map((self._entries.get(tenant) or {}).get, ids)
+        entries = map((self._entries.get(tenant) or OrderedDict()).get, ids)
         found = [getattr(e.record, part) if e else b"" for e in entries for part in parts]
         reserve(sum(map(len, found)))
         return found

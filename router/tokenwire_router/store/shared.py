@@ -171,7 +171,7 @@ def _make_pool(url: str) -> redis.ConnectionPool:
                 retry=Retry(NoBackoff(), 1),  # for a connection that broke while it was idle
                 protocol=2,  # a server that lacks version 3 would quote the password in its error
             )
-            pool.make_connection()  # which refuses unknown options
+            pool.connection_class(**pool.connection_kwargs)  # which refuses unknown options
             return pool
     raise StartupError(
         "--store must be redis://[USER][:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS."

@@ -19,9 +19,9 @@ from tokenwire_router.typedefs import Json
 
 RESPONSE_ID = re.compile(r"resp_[0-9a-f]{24}")
 WHY_GONE = "It may have expired or been deleted, or it was not stored."
+READING_SPEEDUP = 16  # of items over tokenizing, by which `offload` judges a size
 
 _ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{24})([0-9a-f]{4,8})")  # its response's, and its index
-_DECODING_SPEEDUP = 16  # over tokenizing, by which `offload` judges a size
 
 _decode_lists = msgspec.json.Decoder(list[list[InputItem]]).decode
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -98,7 +98,7 @@ class History:
                     raise _no_item(id_)
             return [outputs[owner][index] for owner, index in places]
 
-        picked = await offload(self.num_bytes // _DECODING_SPEEDUP, pick, tenant)
+        picked = await offload(self.num_bytes // READING_SPEEDUP, pick, tenant)
         self.num_bytes = num_bytes_before
         self._reserve(sum(map(len, picked)))  # an item counts each time that it is named
         items = await self._decode([b"[%b]" % b",".join(picked)])
@@ -110,7 +110,7 @@ class History:
 
     async def _decode(self, lists: Sequence[bytes]) -> list[InputItem]:
         data, tenant = b"[%b]" % b",".join(lists), self._context.tenant
-        size = len(data) // _DECODING_SPEEDUP
+        size = len(data) // READING_SPEEDUP
         bytes_in_memory = await offload(size, lambda: estimate_memory(data), tenant)
         self._router.budget.add(self._context, bytes_in_memory)
         return list(chain.from_iterable(await offload(size, lambda: _decode_lists(data), tenant)))

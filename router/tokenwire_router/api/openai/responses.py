@@ -1,7 +1,7 @@
 """`POST /v1/responses`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,7 +13,7 @@ from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
 from tokenwire_router.api.openai.fields import ConversationFields, NamedSchema, ResponseFormat
-from tokenwire_router.api.openai.response_history import History
+from tokenwire_router.api.openai.response_history import READING_SPEEDUP, History
 from tokenwire_router.api.openai.response_input import (
     InputItem,
     ReasoningOptions,
@@ -170,7 +170,8 @@ async def create_response(request: web.Request) -> web.StreamResponse:
         if not asked:
             fields.input = await history.load(fields.items)
             num_bytes += history.num_bytes
-            asked = await offload(num_bytes, lambda: fields.to_request(num_bytes), context.tenant)
+            convert = partial(fields.to_request, num_bytes)
+            asked = await offload(num_bytes // READING_SPEEDUP, convert, context.tenant)
             asked.session = history.session
         asked.streams_calls = fields.streams_calls(router.settings)
 
