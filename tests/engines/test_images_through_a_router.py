@@ -71,6 +71,7 @@ def test_token_ids_over_grpc(router, vision_reference, files):
     request = pb.GenerateRequest(
         prompt_ids=vision_reference.prompt_ids(QUESTION, len(files)),
         images=[{"data": file} for file in files],
+        sampling={"temperature": 0},
         max_tokens=8,
     )
     with worker_stub(grpc_address(router)) as stub:

@@ -164,3 +164,12 @@ def test_a_value_of_the_wrong_type_or_size_is_refused_by_name(field, value):
 def test_a_whole_surrogate_pair_is_not_blamed_for_other_damage():
     with pytest.raises(Failure, match="not valid JSON"):
         decode_object(rb'{"user": "\ud83d\ude00", }')
+
+
+@pytest.mark.parametrize("ending", ["", "\\\\", '\\"', "\\n"])
+@pytest.mark.parametrize("length", [(16 << 10) - 4, (16 << 10) - 3, 100_000])
+def test_long_plain_strings_change_no_count_of_values(length, ending):
+    def count(text):
+        return _count_values(f'["{text}{ending}{text}", [1, 2], {{"a": "{text},"}}]'.encode())
+
+    assert count("A" * length) == count("A")

@@ -8,10 +8,21 @@ import pytest
 
 from tests.seeing import worker_that_chokes
 from tests.seeing.test_routes import about, assert_shown
-from tests.support.clients import CHAT, call, deltas_of, get, metric, open_request, read_events
+from tests.support.clients import (
+    CHAT,
+    call,
+    deltas_of,
+    get,
+    grpc_address,
+    metric,
+    open_request,
+    read_events,
+    worker_stub,
+)
 from tests.support.image_requests import ANSWER, ask_chat, new_picture, seeing_worker
-from tests.support.processes import wait_until
+from tests.support.processes import free_port, wait_until
 from tests.support.vision import image_traffic, images_shown
+from tokenwire_protos.v1 import worker_pb2 as pb
 
 pytestmark = pytest.mark.slow
 
@@ -49,6 +60,22 @@ def test_a_reply_moves_to_a_worker_that_sees_though_it_has_never_seen_the_images
     wait_until(lambda: call(router, CHAT, about("Hi")).status == 200)
     reply = call(router, CHAT, about(new_picture()))  # and so is never answered blindly
     assert reply.status in (400, 503)
+
+
+def test_a_worker_that_has_started_again_is_sent_the_images_again(cluster):
+    port, files = free_port(), [new_picture(), new_picture()]
+    worker = seeing_worker(cluster, port=port)
+    router = cluster.router([worker], "--grpc-port", 0)
+    ask_chat(router, "replay", files)
+    worker.kill()
+    worker = seeing_worker(cluster, port=port)
+    wait_until(lambda: router.num_workers == 2, 120)
+
+    with worker_stub(grpc_address(router)) as stub:
+        stub.MeasureImages(pb.MeasureImagesRequest(images=[{"data": files[0]}]))
+    assert image_traffic(worker) == (len(files[0]), 1)
+    assert ask_chat(router, "replay", files)[0] == ANSWER
+    assert image_traffic(worker) == (sum(map(len, files)), 2)
 
 
 def test_measuring_survives_a_lost_worker_and_ends_if_none_answers(cluster):

@@ -92,8 +92,9 @@ def test_random_conversations_arrive_with_their_images_or_with_a_note_for_each(n
         assert_random_images_arrive(tokenizer, PLACEHOLDERS[name], name)
         return
     assert "Chats will be read as text alone" in tokenizer.profile.warning
-    prompt = tokenizer.render_chat(conversation([user(chat_part, b"a", "and", b"b")]))
-    assert name == "hermes-3" or prompt.count("An image was left out") == 2
+    tools = TOOLS if name == "hermes-3" else ()  # the model has another template without
+    prompt = tokenizer.render_chat(conversation([user(chat_part, b"a", "and", b"b")], tools))
+    assert prompt.count("An image was left out") == 2
 
 
 @each_published(PLACEHOLDERS)

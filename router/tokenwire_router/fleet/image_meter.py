@@ -28,6 +28,7 @@ _MAX_MEASUREMENTS = 16_384
 _MAX_CALLS = 32  # at a time, each with one image
 _MAX_WAITING_CALLS = 1024
 _POLL_S = 0.02  # only after a failure, or while no worker may be asked
+_LONGEST_PAUSE_S = 0.5
 _REFUSALS = {
     str(GRPC_STATUS[code].value[0]): code
     for code in (pb.ERROR_CODE_INVALID_REQUEST, pb.ERROR_CODE_OVERLOADED)
@@ -42,6 +43,10 @@ class ImageMeter:
         self.settings = settings
         self.places = FairSemaphore("images to measure", _MAX_CALLS, _MAX_WAITING_CALLS)
         self._known: OrderedDict[tuple[str, bytes], Measurement] = OrderedDict()
+
+    def forget(self, digests: Sequence[bytes], salt: str) -> None:
+        for digest in digests:
+            self._known.pop((salt, digest), None)
 
     async def measure(
         self,
@@ -112,9 +117,20 @@ class _Caller:
         self, digests: list[bytes], read: Callable[[], bytes] | None = None
     ) -> Sequence[pb.ImageMeasurement]:
         """Asks about images by digest. For a single one, `read` may give its data."""
+        # Enough for a worker that hangs, the search for another, and that one's answer.
+        limit_s = 2 * self._settings.stall_timeout + self._settings.failover_timeout
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit_s):
+                return await self._ask_until_answered(digests, read)
+        raise _unmeasured(limit_s)
+
+    async def _ask_until_answered(
+        self, digests: list[bytes], read: Callable[[], bytes] | None
+    ) -> Sequence[pb.ImageMeasurement]:
         history = History(self._tenant, self._pool.model.name)
         named = pb.GenerateRequest(images=[pb.Image(digest=digest) for digest in digests])
         timeout_s, give_up_at = self._settings.failover_timeout, None
+        pause_s = _POLL_S
         while True:
             has_waited = give_up_at is not None and time.monotonic() >= give_up_at
             async with self._places.place_for(self._tenant):
@@ -131,9 +147,10 @@ class _Caller:
             if self._is_replaced():
                 raise Superseded
             if has_waited:
-                raise worker_lost(f"No worker could measure the images in {timeout_s:g} s.")
+                raise _unmeasured(timeout_s)
             give_up_at = give_up_at or time.monotonic() + timeout_s
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _choose(self, history: History, has_waited: bool) -> Link | None:
         ready = [link for link in self._pool.links if link.is_ready]
@@ -192,6 +209,10 @@ class _Caller:
 def too_many_images(message: str) -> Failure:
     """Refuses images as a long prompt is refused, since clients then shorten their history."""
     return Failure(Kind.PROMPT_TOO_LONG, message, param="images", code="context_length_exceeded")
+
+
+def _unmeasured(waited_s: float) -> Failure:
+    return worker_lost(f"No worker could measure the images in {waited_s:g} s.")
 
 
 def _check_pixels(digests: Sequence[bytes], found: dict[bytes, Measurement]) -> None:

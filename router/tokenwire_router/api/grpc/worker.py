@@ -53,6 +53,7 @@ class WorkerService:
                 version, measured = await self._measure(context, request)
                 _check_measured(request, measured)
                 request = copy.deepcopy(request)  # which frees the data that was taken out of it
+                budget.hold(context, context.num_bytes_held // 2)
                 images, session = measured.for_prompt(request, version.model), measured.session
             num_tokens = len(request.prompt_ids) + len(request.resumed_ids)
             budget.add(context, _BYTES_PER_TOKEN_ID * num_tokens)
@@ -105,6 +106,8 @@ class WorkerService:
         files = await offload(context.num_bytes_held, partial(_take_files, images), context.tenant)
         digests = [image.digest for image in images]
         find = partial(self._catalog.find, request.model or None, needs_images=True)
+        if isinstance(request, pb.MeasureImagesRequest):  # which must leave them at a worker
+            find().image_meter.forget(digests, salt)
         session = salt.encode() + b"".join(digests[:1])
         return await measure_images(
             self._router, context, find, request.model, digests, files, salt, session
