@@ -9,6 +9,7 @@ import resource
 import statistics
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -16,7 +17,8 @@ from tokenizers import Tokenizer
 
 from benchmarks.router import agent, loads, stored
 from benchmarks.router.contenders import start_smg, start_tokenwire
-from benchmarks.router.passages import passage, prompts
+from benchmarks.router.passages import passage, prompts, script_of
+from benchmarks.router.routes import ROUTES
 from benchmarks.router.send_floor import send_floor_s
 from tests.support.clients import HELLO
 from tests.support.processes import Cluster, long_context_model
@@ -24,21 +26,19 @@ from tests.support.text import byte_level_tokenizer
 from tokenwire_router.text.prompt.encoder import Encoder
 
 UNBATCHED = ("--batch-size", 1)
-SMG_FOR_AGENTS = (
-    "--tokenizer-cache-enable-l0",
-    "--tokenizer-cache-enable-l1",
-    "--tool-call-parser",
-    "qwen",
-)
-WORD = " harbour"
+CHAT = ROUTES["chat"]
+WORD = "Python"
 ONE_WORD = {"sequences": [byte_level_tokenizer().encode(WORD).ids], "step_s": 0.02}
 
 
 class Bench:
-    def __init__(self, is_quick: bool, num_runs: int, against: Path | None):
-        self.is_quick = is_quick
+    def __init__(self, arguments: argparse.Namespace):
+        against = arguments.against
+        self.is_quick = arguments.quick
+        self.routes = [ROUTES[name] for name in arguments.routes]
+        self.template = arguments.template
         self.checkouts = {"tokenwire": None} | ({str(against): against} if against else {})
-        self.num_runs = 1 if is_quick else num_runs
+        self.num_runs = 1 if arguments.quick else arguments.runs
         self.rows = []
 
     def size(self, full: int, quick: int) -> int:
@@ -50,22 +50,19 @@ class Bench:
             for name, checkout in self.checkouts.items()
         }
 
-    async def compare(self, script, flags, load, floor=None, smg_server="light", has_tools=False):
-        """Runs `load` on each router in turn. Gives the figures by name, then by router."""
-        figures = defaultdict(lambda: defaultdict(list))
+    async def compare(self, script, flags, load, routes, smg=("light",)):
+        """Runs `load` on each router in turn. Gives the figures by route, name and router."""
+        figures = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
         with Cluster() as cluster:
-            model = agent.write_model(cluster.folder / "agent") if has_tools else None
-            smg = (smg_server, *(SMG_FOR_AGENTS if has_tools else ()))
+            model = agent.write_model(cluster.folder / "agent", self.template)
             routers = self.start_ours(cluster, script, *flags, model=model)
             if len(routers) == 1:
-                routers["SMG"] = start_smg(cluster, script, 0, *smg, model=model)
-                routers["SMG, one thread"] = start_smg(cluster, script, 1, *smg, model=model)
-            for run in range(self.num_runs):
+                for name, threads in ("SMG", 0), ("SMG, one thread", 1):
+                    routers[name] = start_smg(cluster, script, threads, *smg, model=model)
+            for route, run in itertools.product(routes, range(self.num_runs)):
                 for name, router in in_turn(routers, run):
-                    for figure, value in (await load(router)).items():
-                        figures[figure][name].append(value)
-                if floor:
-                    figures["floor"]["send"].append(floor() * 1e6)
+                    for figure, value in (await load(router, route)).items():
+                        figures[route][figure][name].append(value)
         return figures
 
     def report(self, measure, unit, ours, others, note=""):
@@ -87,88 +84,85 @@ class Bench:
         others = {name: values for name, values in by_router.items() if name != "tokenwire"}
         self.report(measure, unit, by_router["tokenwire"], others or if_alone, note)
 
-    def report_cpu_per_token(self, measure, figures, pace):
-        slowest = min(min(paces) for paces in figures["tokens_per_s"].values())
-        note = f" (only {slowest:.0f} of {pace} tokens/s held)" if slowest < 0.9 * pace else ""
-        self.report_against_others(f"CPU per token, {measure}", "µs", figures["cpu_us"], note)
-
-    async def streams(self, measure, count, flags=UNBATCHED, pace=50, floor=False, **fields):
-        num_tokens = self.size(256 * pace // 50, 20)
-        passages = [passage(seed, num_tokens) for seed in range(64)]
-        script = {"sequences": [token_ids for token_ids, _ in passages], "step_s": 1 / pace}
-        figures = await self.compare(
-            script,
-            flags,
-            lambda router: loads.stream(router, count, passages, **fields),
-            floor and (lambda: send_floor_s(count, num_tokens, 1 / pace)),
-        )
-        self.report_cpu_per_token(measure, figures, pace)
-        if floor:
-            bare = {"a bare `send()`": figures["floor"]["send"]}
-            self.report("The same, against the floor", "µs", figures["cpu_us"]["tokenwire"], bare)
-            self.report_against_others(f"Memory, {measure}", "MiB", figures["rss_mib"])
+    async def streams(
+        self, measure, count, write=passage, routes=(CHAT,), flags=UNBATCHED, pace=50, **fields
+    ):
+        """Reports the CPU per token of `count` replies, and gives the figures of the last route."""
+        num_tokens, starts_over_s = self.size(200 * pace // 50, 30), self.size(1, 0)
+        passages = [write(seed, num_tokens) for seed in range(self.size(count, min(count, 16)))]
+        load = partial(loads.stream, passages=passages, starts_over_s=starts_over_s, **fields)
+        script = script_of(passages, step_s=1 / pace)
+        smg = [
+            "light",
+            *(["--reasoning-parser", "qwen3"] if "reasoning" in passages[0].texts else []),
+        ]
+        for route, figures in (await self.compare(script, flags, load, routes, smg)).items():
+            slowest = min(min(paces) for paces in figures["tokens_per_s"].values())
+            note = f" (only {slowest:.0f} of {pace} tokens/s held)" if slowest < 0.9 * pace else ""
+            name = f"CPU per token, {measure}, {route.name}"
+            self.report_against_others(name, "µs", figures["cpu_us"], note)
+        return figures
 
     async def many(self):
-        await self.streams("256 streams", 256, floor=True)
+        figures = await self.streams("256 streams", 256, routes=self.routes)
+        self.report_against_others("Memory, 256 streams", "MiB", figures["rss_mib"])
+        floors = [send_floor_s(256, self.size(200, 5), 0.02) * 1e6 for _ in range(self.num_runs)]
+        self.report("CPU for one bare `send()`", "µs", floors, {})
 
-    async def with_tools(self, measure, write_reply, **fields):
-        replies = [write_reply(seed, self.size(200, 20)) for seed in range(64)]
-        script = {"sequences": [token_ids for token_ids, _ in replies], "step_s": 0.02}
-        count, fields = self.size(256, 16), {"tools": agent.tools(2), **fields}
-        figures = await self.compare(
-            script,
-            UNBATCHED,
-            lambda router: loads.stream(router, count, replies, 1, **fields),
-            has_tools=True,
-        )
-        self.report_cpu_per_token(measure, figures, 50)
-
-    async def tools(self):
-        await self.with_tools("256 streams, tools offered", passage)
+    async def reasoning(self):
+        await self.streams("reasoning", 256, agent.reasoned, self.routes, tools=agent.tools(20))
 
     async def call(self):
-        await self.with_tools("256 streams, inside a call", agent.long_call, tool_stream=True)
+        await self.streams(
+            "in a call", 256, agent.long_call, tools=agent.tools(2), tool_stream=True
+        )
+
+    async def stop(self):
+        await self.streams("a stop string", 256, stop=["\n\nUser:"])
+
+    async def few(self):
+        await self.streams("16 streams", 16)
+        await self.streams("1 stream", 1)
+
+    async def defaults(self):
+        figures = await self.streams("512 streams, on defaults", 512, flags=())
+        self.report_against_others("The same: time between events", "ms", figures["gap_ms"])
+
+    async def short(self):
+        answer, count, seeds = passage(0, 5), self.size(400, 32), itertools.count()
+
+        def load(router, route):
+            texts = [text[:400] for text in prompts(count, 150, next(seeds))]
+            return loads.kept_alive(router, route, texts, answer, num_clients=16)
+
+        by_route = await self.compare(
+            script_of([answer], step_s=0.02), UNBATCHED, load, self.routes
+        )
+        for route, figures in by_route.items():
+            self.report_against_others(
+                f"CPU per short request, {route.name}", "µs", figures["cpu_us"]
+            )
 
     async def turns(self):
         seeds, size = itertools.count(), self.size(100_000, 5000)
 
-        async def converse(router):
-            first, *more = agent.turns(next(seeds), size, self.size(11, 3))
+        async def converse(router, route):
+            histories = agent.turns(next(seeds), size, self.size(11, 3))
+            first, *more = (route.body(messages, agent.tools(20)) for messages in histories)
             return {
-                "The first turn": (await loads.one_by_one(router, [first], WORD))["cpu_ms"],
-                "One more turn": (await loads.one_by_one(router, more, WORD))["cpu_ms"],
+                "The first turn": (await loads.one_by_one(router, route, [first], WORD))["cpu_ms"],
+                "One more turn": (await loads.one_by_one(router, route, more, WORD))["cpu_ms"],
             }
 
-        for turn, figures in (await self.compare(ONE_WORD, (), converse, has_tools=True)).items():
-            self.report_against_others(f"{turn} of {size:,} tokens, CPU", "ms", figures)
+        for route, by_turn in (await self.compare(ONE_WORD, (), converse, self.routes)).items():
+            for turn, figures in by_turn.items():
+                measure = f"{turn} of {size:,} tokens, CPU, {route.name}"
+                self.report_against_others(measure, "ms", figures)
 
-    async def stop(self):
-        await self.streams("256 streams, a stop string", 256, stop=["\n\nUser:"])
-
-    async def few(self):
-        await self.streams("16 streams", 16)
-
-    async def single(self):
-        await self.streams("1 stream", 1)
-
-    async def defaults(self):
-        await self.streams("64 streams at 200 tokens/s, ours batching", 64, flags=(), pace=200)
-
-    async def requests(self):
-        count, seeds = self.size(200, 5), itertools.count()
-
-        def new_prompts(router):
-            texts = prompts(count, 1000, next(seeds))  # so that no cache has them
-            bodies = [{"messages": [{"role": "user", "content": text}]} for text in texts]
-            return loads.one_by_one(router, bodies, WORD)
-
-        def hellos(router):
-            return loads.one_by_one(router, [{"messages": HELLO}] * count, WORD)
-
-        figures = await self.compare(ONE_WORD, (), new_prompts)
-        self.report_against_others("CPU per request, 1,000-token prompt", "ms", figures["cpu_ms"])
+    async def first(self):
+        load = partial(loads.one_by_one, bodies=[CHAT.body(HELLO)] * self.size(200, 5), answer=WORD)
         for server, case in (("grpcio", "both workers on grpcio"), ("light", "SMG's worker light")):
-            figures = await self.compare(ONE_WORD, (), hellos, smg_server=server)
+            figures = (await self.compare(ONE_WORD, (), load, [CHAT], [server]))[CHAT]
             self.report_against_others(f"First token, {case}", "ms", figures["first_token_ms"])
 
     async def stored(self):
@@ -231,7 +225,7 @@ class Bench:
 
     async def long(self):
         short, long = passage(0, 1000), passage(1, self.size(100_000, 3000))
-        script = {"sequences": [short[0], long[0]], "step_s": 0.001, "tokens_per_step": 25}
+        script = script_of([short, long], step_s=0.001, tokens_per_step=25)
         of_short, of_long = defaultdict(list), defaultdict(list)
         with Cluster() as cluster:
             routers = self.start_ours(
@@ -240,7 +234,7 @@ class Bench:
             for _, (name, router) in itertools.product(range(self.num_runs), routers.items()):
                 of_short[name].append(await loads.reply_cpu_us(router, 0, short, self.size(50, 2)))
                 of_long[name].append(await loads.reply_cpu_us(router, 1, long, 1))
-        measure = f"CPU per token of a {len(long[0]):,}-token reply"
+        measure = f"CPU per token of a {len(long.token_ids):,}-token reply"
         beside = {"1,000 tokens": of_short["tokenwire"]}
         self.report_against_others(measure, "µs", of_long, if_alone=beside)
 
@@ -254,26 +248,15 @@ def summary(values):
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-PARTS = [
-    "many",
-    "stop",
-    "few",
-    "single",
-    "defaults",
-    "tools",
-    "call",
-    "turns",
-    "requests",
-    "stored",
-    "prefill",
-    "waiting",
-    "long",
-]
+PARTS = ["many", "reasoning", "short", "turns", "defaults", "call", "stop", "few", "first"]
+PARTS += ["stored", "prefill", "waiting", "long"]
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    parser.add_argument("--template", type=Path, help="a chat template of Qwen's, for our own")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="check the replies; figures are noise")
     parser.add_argument("--json", type=Path, help="also save the figures, for the plot")
@@ -285,7 +268,7 @@ async def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     gc.disable()  # a pause of the clients would count against a router
-    bench = Bench(arguments.quick, arguments.runs, arguments.against)
+    bench = Bench(arguments)
     print("| Measure | tokenwire: median (range) | Against | Ratio |\n|---|---|---|---|")
     for part in arguments.only:
         await getattr(bench, part)()

@@ -2,10 +2,11 @@
 
 import json
 import random
+from dataclasses import replace
 from functools import cache
 from pydoc_data.topics import topics
 
-from benchmarks.router.passages import passage
+from benchmarks.router.passages import Passage, passage
 from tests.support.chat_models import ChatModel
 from tests.support.text import encode
 
@@ -14,7 +15,9 @@ _TEMPLATE = """\
 {%- for tool in tools %}{{- '\\n' }}{{- tool | tojson }}{%- endfor %}{{- '<|im_end|>\\n' }}
 {%- endif %}
 {%- for message in messages %}
-{{- '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
+{{- '<|im_start|>' + message.role + '\\n' }}
+{%- if message.reasoning_content %}{{- '<think>' + message.reasoning_content + '</think>' }}
+{%- endif %}{{- message.content or '' }}
 {%- if message.tool_calls %}{%- for call in message.tool_calls %}
 {{- '\\n<tool_call>\\n{"name": "' + call.function.name + '", "arguments": ' }}
 {{- call.function.arguments | tojson }}{{- '}\\n</tool_call>' }}
@@ -26,16 +29,18 @@ _TEMPLATE = """\
 MODEL = ChatModel(
     _TEMPLATE,
     '<tool_call>\n{"name": "NAME", "arguments": ARGUMENTS}\n</tool_call>',
-    plain_marks=("<tool_call>", "</tool_call>"),
+    plain_marks=("<tool_call>", "</tool_call>", "<think>", "</think>"),
 )
 _MANUAL = "".join(topics.values())
 _RESULT_CHARS = 3600
 
 
-def write_model(folder):
-    config = MODEL.write(folder) / "config.json"
+def write_model(folder, template=None):
+    """With the chat template in the file `template`, which must write calls as Qwen's does."""
+    model = replace(MODEL, template=template.read_text()) if template else MODEL
+    config = model.write(folder) / "config.json"
     config.write_text(
-        json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2**18})
+        json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2**21})
     )
     return folder
 
@@ -65,23 +70,29 @@ def exchange(choices):
 
 
 def turns(seed, num_tokens, count):
-    """The bodies of `count` turns in a row, of which the first has about `num_tokens`."""
-    choices, bodies = random.Random(seed), []
+    """The messages of `count` turns in a row, of which the first has about `num_tokens`."""
+    choices, histories = random.Random(seed), []
     messages = [{"role": "user", "content": f"Work on task {seed}."}]
     num_tokens -= len(encode(json.dumps(tools(20))))
     while num_tokens > 0:
         messages += exchange(choices)
         num_tokens -= len(encode(messages[-1]["content"])) + 50
     for _ in range(count):
-        bodies.append({"messages": messages, "tools": tools(20)})
+        histories.append(messages)
         messages = messages + exchange(choices)
-    return bodies
+    return histories
 
 
 def long_call(seed, num_tokens):
-    """Its token IDs, and its arguments."""
-    arguments = {"content": passage(seed, num_tokens)[1]}
-    call = MODEL.call.replace("NAME", "tool_0")
-    return MODEL.encode(
-        call.replace("ARGUMENTS", json.dumps(arguments, ensure_ascii=False))
-    ), arguments
+    arguments = json.dumps(passage(seed, num_tokens).texts, ensure_ascii=False)
+    call = MODEL.call.replace("NAME", "tool_0").replace("ARGUMENTS", arguments)
+    return Passage(MODEL.encode(call), {"arguments": arguments})
+
+
+def reasoned(seed, num_tokens):
+    """A reply of which four fifths are reasoning."""
+    thought, answer = passage(seed, num_tokens * 4 // 5 - 4), passage(~seed, num_tokens // 5)
+    token_ids = MODEL.encode("<think>\n") + thought.token_ids + MODEL.encode("</think>\n")
+    return Passage(
+        token_ids + answer.token_ids, {"reasoning": thought.texts["content"], **answer.texts}
+    )

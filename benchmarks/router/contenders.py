@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from tests.support.clients import CHAT, call, chat_body
-from tests.support.processes import Cluster, free_port, text_model_folder, wait_until
+from tests.support.processes import Cluster, free_port, wait_until
 
 SMG_BIN = Path(__file__).parents[2] / ".venv-smg" / "bin"
 
@@ -43,9 +43,9 @@ def start_tokenwire(cluster: Cluster, script: dict, *flags, model=None, checkout
 
 
 def start_smg(
-    cluster: Cluster, script: dict, threads: int, server: str, *flags, model=None
+    cluster: Cluster, script: dict, threads: int, server: str, *flags, model
 ) -> Contender:
-    model, script_path = model or text_model_folder(), cluster.folder / "script.json"
+    script_path = cluster.folder / "script.json"
     script_path.write_text(json.dumps(script))
     worker_path = Path(__file__).with_name("smg_worker.py")
     worker = cluster.start([SMG_BIN / "python", "-P", worker_path, model, script_path, server])
@@ -53,7 +53,9 @@ def start_smg(
     command = [SMG_BIN / "smg", "launch", "--host", "127.0.0.1", "--port", port]
     command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
     command += ["--worker-urls", f"grpc://{worker.address}", "--tokenizer-path", model]
-    command += ["--policy", "round_robin", "--log-level", "warn", *flags]
+    command += ["--policy", "round_robin", "--log-level", "warn"]
+    command += ["--tokenizer-cache-enable-l0", "--tokenizer-cache-enable-l1"]
+    command += ["--tool-call-parser", "qwen", *flags]
     smg = cluster.start(command, env={"TOKIO_WORKER_THREADS": str(threads)} if threads else {})
 
     def is_serving():

@@ -1,35 +1,62 @@
-"""Text for replies, with emoji and CJK that split into bytes, and real prose for prompts."""
+"""Real prose for prompts and replies, from Python's reference manual."""
 
 import random
+from functools import cache
 from pydoc_data.topics import topics
+from typing import NamedTuple
 
 from tests.support.text import byte_level_tokenizer, encode
 
-_COMMON = (
-    "the of and to in a is that for it as with was on by at from this have not are which they "
-    "river market signal between mountain because engine yesterday measured quietly harbour "
-    "question through window library ordinary temperature stream bridge Evening Every Nothing"
-)
-_WORDS = [
-    *_COMMON.split() * 6,
-    *["however,", "again.", '"yes"', "then.\n", "1984"] * 4,
-    "世界",
-    "🎉",
-]
+# The tokenizer splits these into bytes, which a router has to join again.
+_OTHER_SCRIPTS = ("世界", "🎉")
+# Not every route has a seed, so a request picks its reply by its temperature.
+TEMPERATURE_STEPS = 1024
 
 
-def passage(seed: int, num_tokens: int) -> tuple[list[int], str]:
-    """Its token IDs, and their text."""
-    words = random.Random(seed).choices(_WORDS, k=num_tokens)
-    token_ids = encode(" ".join(words))[: num_tokens - 8]
-    while (text := byte_level_tokenizer().decode(token_ids)).endswith("\ufffd"):
-        token_ids.pop()
-    padding = " the" * (num_tokens - len(token_ids))
-    return token_ids + encode(padding), text + padding
+class Passage(NamedTuple):
+    """A reply: its token IDs, and its texts by kind, as `Chat.read` names them."""
+
+    token_ids: list[int]
+    texts: dict[str, str]
+
+
+@cache
+def _prose() -> list[int]:
+    """The manual's paragraphs, without its tables, grammars and examples."""
+    blocks = "".join(topics.values()).split("\n\n")
+    prose = [" ".join(b.split()) for b in blocks if b[:1].isupper() and b.endswith(".")]
+    marked = (
+        f"{text} {_OTHER_SCRIPTS[n % 2]}" if n % 3 == 0 else text for n, text in enumerate(prose)
+    )
+    return encode("\n\n".join(marked))
+
+
+def passage(seed: int, num_tokens: int) -> Passage:
+    prose, decode = _prose(), byte_level_tokenizer().decode
+    start = random.Random(seed).randrange(len(prose))
+    while not decode([prose[start % len(prose)]]).strip().isalpha():
+        start += 1
+    body = [prose[n % len(prose)] for n in range(start, start + num_tokens)]
+    while not decode(body[-1:]).strip().isalpha():
+        body.pop()
+    token_ids = body + encode(" the" * (num_tokens - len(body)))
+    return Passage(token_ids, {"content": decode(token_ids).strip()})
+
+
+def script_of(passages: list[Passage], **timing) -> dict:
+    """A replay script that plays the passage with the number that `asking_for` names."""
+    replies = [
+        {"sequence": each.token_ids, "temperature": [asking_for(number)["temperature"]] * 2}
+        for number, each in enumerate(passages[1:], 1)
+    ]
+    return {"sequences": [passages[0].token_ids], "replies": replies, **timing}
+
+
+def asking_for(number: int) -> dict:
+    return {"temperature": number / TEMPERATURE_STEPS}
 
 
 def prompts(count: int, num_tokens: int, seed: int = 0) -> list[str]:
-    """Parts of Python's reference manual."""
-    token_ids = encode("".join(topics.values()))
+    token_ids = _prose()
     starts = random.Random(seed).sample(range(len(token_ids) - num_tokens), count)
     return [byte_level_tokenizer().decode(token_ids[n : n + num_tokens]) for n in starts]

@@ -27,6 +27,7 @@ LARGE_WINDOW = 1 << 30
 
 SERVICE = "vllm.grpc.engine.VllmEngine"
 MODEL_FOLDER, SCRIPT, SERVER = sys.argv[1], json.loads(Path(sys.argv[2]).read_text()), sys.argv[3]
+BY_TEMPERATURE = {each["temperature"][0]: each["sequence"] for each in SCRIPT.get("replies", ())}
 UNARY_REPLIES = {
     "HealthCheck": pb.HealthCheckResponse(healthy=True),
     "GetServerInfo": pb.GetServerInfoResponse(server_type="vllm-grpc"),
@@ -37,7 +38,7 @@ UNARY_REPLIES = {
         tokenizer_path=MODEL_FOLDER,
         served_model_name="replay",
         is_generation=True,
-        max_context_length=2**18,
+        max_context_length=2**21,
         vocab_size=49152,
         eos_token_ids=[2],
     ),
@@ -64,8 +65,7 @@ def trailers(stream_id, status=0):
 
 def replay(request):
     """Gives the responses of each step."""
-    sequences = SCRIPT["sequences"]
-    token_ids = sequences[request.sampling_params.seed % len(sequences)]
+    token_ids = BY_TEMPERATURE.get(request.sampling_params.temperature, SCRIPT["sequences"][0])
     counts = {"prompt_tokens": len(request.tokenized.input_ids)}
     for count, token_id in enumerate(token_ids, 1):
         counts["completion_tokens"] = count

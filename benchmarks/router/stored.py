@@ -6,7 +6,9 @@ from collections import defaultdict
 from benchmarks.router.contenders import Contender
 from benchmarks.router.loads import connections_to
 from benchmarks.router.passages import prompts
-from tests.support.clients import RESPONSES
+from benchmarks.router.routes import Responses
+
+_ROUTE = Responses()
 
 
 async def short_requests(
@@ -27,7 +29,7 @@ async def last_turns(
     async with connections_to(router, 1) as (connection,):
         for question in questions:
             body = {"input": [question], "previous_response_id": previous_id}
-            reply = connection.send(body, RESPONSES)
+            reply = connection.send(_ROUTE, body)
             await reply.ended
             response = reply.events()[-1]["response"]
             history, previous_id = [*history, question, *response["output"]], response["id"]
@@ -44,7 +46,7 @@ async def _take_turns(router, connection, bodies: dict, count: int, answer: str)
     for _ in range(count):
         for name, body in bodies.items():
             cpu_before = router.cpu_s()
-            replies.append((body, reply := connection.send(body, RESPONSES)))
+            replies.append((body, reply := connection.send(_ROUTE, body)))
             await reply.ended
             await asyncio.sleep(0.002)  # for the router's tidying up
             cpu_ms[name] += (router.cpu_s() - cpu_before) / count * 1e3
