@@ -5,14 +5,18 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.pages import button, open_tab, send
 from tests.support.clients import engine_load, get
 from tests.support.processes import free_port, program, text_model_folder, wait_until
+from tests.support.realtime import text_worker
 from tests.support.text import encode
 
 pytestmark = [pytest.mark.external, pytest.mark.browser]
 
 MARKUP = '<img src="x" onerror="alert(1)"> **안녕** 🎉\n<script>alert(2)</script> &amp; <b>done</b>'
 LONG_ANSWER = " ".join(f"word{n}" for n in range(80))
+CODE = f"if a < b:\n    print('<i>{'wide ' * 30}</i>')\n\n```\n"
+WITH_CODE = f"Call `f(<x>)` so:\n\n````python\n{CODE}````\n\nThat is all."
 
 
 @pytest.fixture(scope="module")
@@ -20,17 +24,12 @@ def router(module_cluster):
     workers = [
         module_cluster.replay_worker([encode(MARKUP)], name="<i>quick</i>", step_s=0.002),
         module_cluster.replay_worker([encode(MARKUP)], name="stuck", prefill_s=3600),
-        module_cluster.replay_worker([encode("Once") * 2000], name="endless", step_s=0.05),
+        module_cluster.replay_worker([encode("Once\n") * 2000], name="endless", step_s=0.02),
+        module_cluster.replay_worker([encode(WITH_CODE)], name="coder", step_s=0.001),
+        text_worker(module_cluster, step_s=0.001),
         module_cluster.replay_worker([encode(" ")], name="silent"),
     ]
     return module_cluster.router(workers, "--heartbeat-interval", 0.2)
-
-
-def send(page, model, text):
-    page.locator("#chat-model").select_option(model)
-    page.get_by_label("Message").fill(text)
-    page.get_by_label("Message").press("Enter")
-    return page.locator("#requests > li").first
 
 
 def test_a_conversation_stays_text_and_asks_no_other_host(page, router):
@@ -42,7 +41,8 @@ def test_a_conversation_stays_text_and_asks_no_other_host(page, router):
         expect(timeline).to_contain_text(f"{question}done")
 
     shown = ["<u>Hello</u>", MARKUP, "Again", MARKUP]
-    assert page.locator("#messages li").all_text_contents() == shown
+    assert page.locator("#messages").locator(".user, .content").all_text_contents() == shown
+    expect(page.locator(".byline")).to_have_text(["<i>quick</i>"] * 2)
     assert page.locator("main").locator("img, script, b, u, .title i").count() == 0
     last_chat = [r for r in requests if r.method == "POST"][-1].post_data_json
     assert [message["content"] for message in last_chat["messages"]] == shown[:3]
@@ -139,8 +139,11 @@ def test_with_nothing_to_take_over_no_failover_is_drawn(page, cluster):
     expect(page.locator("#workers .title")).to_have_text("replay")
     expect(page.locator("#chat-model")).to_have_text("replay (no worker)")
 
+    cluster.replay_worker([encode("Hi.")], port=worker.address.rpartition(":")[2])
+    expect(page.get_by_role("alert")).to_have_count(0)
 
-def test_a_router_that_comes_back_clears_the_complaint_and_the_old_models(page, cluster):
+
+def test_a_router_that_comes_back_clears_the_complaint_and_keeps_the_choice(page, cluster):
     old, new = (cluster.replay_worker([encode("Hi.")], name=name) for name in ("old", "new"))
     port = free_port()
     router = cluster.router([old], "--port", port)
@@ -152,7 +155,12 @@ def test_a_router_that_comes_back_clears_the_complaint_and_the_old_models(page, 
 
     cluster.router([new], "--port", port)
     expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.locator("#chat-model option")).to_have_text(["new", "old (no worker)"])
+    expect(page.locator("#chat-model")).to_have_value("old")
+    expect(page.locator("#chat-status")).to_contain_text("“old” has no worker")
+    page.locator("#chat-model").select_option("new")
     expect(page.locator("#chat-model")).to_have_text("new")
+    expect(page.locator("#chat-status")).to_be_hidden()
 
 
 def test_while_serve_loads_the_page_says_so(page, cluster):
@@ -165,9 +173,9 @@ def test_while_serve_loads_the_page_says_so(page, cluster):
         expect(page.locator("#chat-status")).to_contain_text(f"Loading {text_model_folder()}")
         page.get_by_role("link", name="Speech").click()
         expect(page.locator("#speech-status")).to_contain_text("Loading")
-        expect(page.get_by_text("pip install")).to_be_hidden()
+        expect(page.locator("#no-speech-model")).to_be_hidden()
         json.dump({"sequences": [[1]]}, file)
-    expect(page.get_by_text("pip install")).to_be_visible()
+    expect(page.locator("#no-speech-model")).to_be_visible()
 
 
 def test_the_page_is_open_and_asks_for_the_key(page, cluster):
@@ -195,7 +203,7 @@ def test_the_page_is_open_and_asks_for_the_key(page, cluster):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_without_a_speech_model_the_page_says_how_to_add_one(page, router):
+def test_without_a_model_that_speaks_or_listens_the_page_says_how_to_add_one(page, router):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(router.address)
     expect(send(page, "<i>quick</i>", "unbroken" * 40)).to_contain_text("done")
@@ -205,3 +213,96 @@ def test_without_a_speech_model_the_page_says_how_to_add_one(page, router):
     expect(page.get_by_text("tokenwire serve --model maya-research/")).to_be_visible()
     expect(page.get_by_role("button", name="Speak")).to_be_hidden()
     assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+    open_tab(page, "Talk")
+    expect(page.get_by_text("tokenwire serve --model openai/whisper-tiny")).to_be_visible()
+    expect(button(page, "Start talking")).to_be_hidden()
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_code_is_set_apart_and_scrolls_on_a_phone_and_reasoning_has_a_label(page, router):
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.goto(router.address)
+    expect(send(page, "coder", "Show me")).to_contain_text("done")
+    block = page.locator(".content pre")
+    assert block.text_content() == CODE
+    assert page.locator(".content p").all_text_contents() == ["Call f(<x>) so:\n", "That is all."]
+    expect(page.locator(".content code")).to_have_text("f(<x>)")
+    expect(block).to_have_css("font-family", re.compile("monospace"))
+    assert block.evaluate("pre => pre.scrollWidth > 2 * pre.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+    send(page, "hermes", "Good morning")
+    expect(page.locator(".reasoning > *")).to_have_text(["Reasoning", "A greeting."])
+
+
+def test_any_split_of_a_reply_is_drawn_alike(page, router):
+    page.goto(router.address)
+    texts = [
+        WITH_CODE,
+        "1. Run:\n   ~~~\n   a\n     b\n   ~~~\n2. ``x`` `y",
+        "```\nopen",
+        "\n\n`a`",
+    ]
+    drawings = page.evaluate(
+        """async (texts) => {
+          const { Markdown } = await import("./playground/markdown.js");
+          return texts.map((text) => [1, 2, 3, 7, text.length].map((size) => {
+            const root = document.createElement("div");
+            const markdown = new Markdown(root);
+            for (let at = 0; at < text.length; at += size) markdown.feed(text.slice(at, at + size));
+            markdown.endLine();
+            return [...root.children].map((block) => [block.localName, block.textContent]);
+          }));
+        }""",
+        texts,
+    )
+    assert all(drawing == splits[0] for splits in drawings for drawing in splits)
+    assert [splits[0] for splits in drawings[1:]] == [
+        [["p", "1. Run:\n"], ["pre", "a\n  b\n"], ["p", "2. ``x`` `y"]],
+        [["pre", "open"]],
+        [["p", "a"]],
+    ]
+
+
+def test_before_the_first_token_stop_gives_the_question_back_and_new_chat_drops_it(page, router):
+    page.goto(router.address)
+    message = page.get_by_label("Message")
+    expect(send(page, "stuck", "First")).to_contain_text("first byte")
+    message.fill("Second")
+    button(page, "Stop").click()
+    expect(message).to_have_value("First\n\nSecond")
+
+    timeline = send(page, "stuck", "Third")
+    expect(timeline).to_contain_text("Thirdrunning")
+    button(page, "New chat").click()
+    expect(button(page, "Send")).to_be_visible()
+    expect(message).to_have_value("")
+    expect(page.locator("#messages li")).to_have_count(0)
+
+
+def test_the_focus_stays_with_the_message_and_the_view_with_the_end(page, router):
+    is_at_end = "list => list.scrollHeight - list.scrollTop - list.clientHeight < 2"
+    page.goto(router.address)
+    message, messages = page.get_by_label("Message"), page.locator("#messages")
+    page.locator("#chat-model").select_option("endless")
+    message.fill("Tell a story")
+    button(page, "Send").press("Enter")
+    expect(message).to_be_focused()
+
+    def wait_for_more_lines(count):
+        lines = page.locator(".content span")
+        expect(lines.nth(lines.count() + count)).to_be_attached()
+
+    open_tab(page, "Speech")
+    wait_for_more_lines(40)
+    open_tab(page, "Chat")
+    wait_for_more_lines(3)
+    assert messages.evaluate(is_at_end)
+    messages.evaluate("list => list.scrollTop = 0")
+    wait_for_more_lines(3)
+    assert messages.evaluate("list => list.scrollTop") == 0
+
+    button(page, "Stop").press("Enter")
+    expect(button(page, "Send")).to_be_visible()
+    expect(message).to_be_focused()

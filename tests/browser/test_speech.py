@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.pages import button
 from tests.support.audio import assert_same_waveform, from_pcm, to_wav
-from tests.support.clients import call, get
+from tests.support.clients import call, engine_load, get
 from tests.support.orpheus import frames, replay_orpheus_worker
+from tests.support.processes import free_port, wait_until
 from tests.support.snac import snac_checkpoint
 from tests.support.spark import spark_checkpoint
 from tests.support.speech import (
+    REFERENCE_VOICE,
     SPEECH,
     VECTORS,
     VOICES,
@@ -54,12 +57,12 @@ def router(module_cluster):
 
 
 @contextmanager
-def paused(router):
-    router.signal(signal.SIGSTOP)
+def paused(service):
+    service.signal(signal.SIGSTOP)
     try:
         yield
     finally:
-        router.signal(signal.SIGCONT)
+        service.signal(signal.SIGCONT)
 
 
 def open_speech(page, router, model):
@@ -93,8 +96,9 @@ def test_speech_is_played_whole_while_it_streams(page, router):
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
+    assert download.value.suggested_filename == "reference-this-sentence-is-long-enough.wav"
     with wave.open(str(download.value.path())) as saved:
-        assert (download.value.suggested_filename, saved.getframerate()) == ("speech.wav", 24_000)
+        assert saved.getframerate() == 24_000
         assert_same_waveform(from_pcm(saved.readframes(saved.getnframes())), samples)
 
 
@@ -124,20 +128,100 @@ def test_long_text_is_not_cut_and_a_failure_keeps_the_earlier_audio(page, router
     page.get_by_label("Text to speak").focus()
     page.keyboard.insert_text("word " * 20_000)
     page.get_by_role("button", name="Speak").click()
-    expect(page.get_by_role("alert")).to_contain_text("limit of 100,000 characters")
+    expect(page.get_by_role("alert")).to_contain_text(
+        "The text is longer than the limit of 100,000"
+    )
     expect(page.locator("#replay")).to_be_visible()
     expect(page.locator("#replay")).to_have_js_property("duration", 3.2)
 
 
-def test_losing_the_only_worker_shows_the_routers_reason(page, cluster):
-    worker = replay_speech_worker(cluster, [utterance()], step_s=0.01)
-    router = add_reference_voice(cluster.router([worker], "--failover-timeout", 0))
+def test_a_file_is_offered_when_its_stream_ends_and_says_what_it_holds(page, router):
+    open_speech(page, router, "spark")
+    speak(page, TEXT)
+    expect(page.locator("#recording-label")).to_contain_text("reference: “This sentence is long")
+    expect(page.locator("#cut-off")).to_be_hidden()
+    expect(button(page, "Stop")).to_be_focused()  # it is still playing
+    expect(button(page, "Speak")).to_be_focused()
+
+    speak(page, f"Another. {TEXT * 100}")
+    expect(page.locator("#playback")).to_contain_text("Playing")
+    expect(page.get_by_role("link", name="Download")).to_be_hidden()
+    page.keyboard.press("Enter")
+    expect(page.locator("#recording-label")).to_contain_text("reference: “Another.")
+    expect(page.locator("#cut-off")).to_be_visible()
+    expect(page.locator("#download")).to_have_attribute("download", re.compile("-cut-off.wav$"))
+    expect(button(page, "Speak")).to_be_focused()
+
+
+def test_a_lost_worker_is_one_failover_and_the_last_one_a_failure(page, cluster):
+    def start_worker():
+        return replay_speech_worker(cluster, [utterance()], step_s=0.05)
+
+    workers = [start_worker(), start_worker()]
+    router = add_reference_voice(cluster.router(workers, "--failover-timeout", 0))
     open_speech(page, router, "spark")
     speak(page, f"{TEXT} " * 100)
     expect(page.locator("#playback")).to_contain_text("Playing")
-    worker.kill()
+    busy = wait_until(lambda: next((w for w in workers if engine_load(w) > 1), None))
+    busy.kill()
+    timeline = page.locator("#requests > li")
+    expect(timeline).to_contain_text(re.compile("running.*failover at"))
+    expect(timeline.locator(".track").locator(".failover, .lost")).to_have_count(1)
+
+    workers[1 - workers.index(busy)].kill()
     expect(page.get_by_role("alert")).to_contain_text(re.compile("worker", re.IGNORECASE))
     expect(page.get_by_label("Text to speak")).to_be_visible()
+    expect(page.locator("#cut-off")).to_be_visible()
+
+
+def test_a_restart_is_explained_and_keeps_the_voice(page, cluster):
+    worker, port = replay_speech_worker(cluster, [utterance()]), free_port()
+    router = add_reference_voice(cluster.router([worker], "--port", port))
+    open_speech(page, router, "spark")
+    router.kill()
+    with paused(worker):
+        cluster.router([worker], "--port", port, ready=False)
+        expect(page.locator("#speech-status")).to_contain_text("“spark” has no worker")
+        expect(page.locator("#voice")).to_have_value("reference")
+        relisting = page.expect_response(re.compile(VOICES))
+    with relisting:
+        expect(page.locator("#speech-status")).to_be_hidden()
+    expect(page.locator("#voice option:checked")).to_have_text("reference")
+    expect(page.locator("#clone-form")).to_be_visible()
+
+
+def test_a_field_that_is_wrong_is_named_in_the_pages_own_words(page, router):
+    open_speech(page, router, "spark")
+    speak(page, " \n")
+    expect(page.get_by_role("alert")).to_have_text("Type some text to speak.")
+    expect(page.get_by_label("Text to speak")).to_be_focused()
+    page.get_by_label("Speed").fill("9")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    speak(page, TEXT)
+    expect(page.get_by_role("alert")).to_have_text("The speed must be from 0.25 to 4.")
+    page.locator("#clone-form").get_by_label("Name").fill("you")
+    button(page, "Clone").click()
+    expect(page.get_by_role("alert")).to_have_text("Choose a recording to clone.")
+    expect(page.locator("#requests > li")).to_have_count(0)
+
+
+def test_a_deleted_built_in_voice_is_explained_and_one_deleted_elsewhere_is_not_replaced(
+    page, router, module_cluster
+):
+    for name in ("echo", "guest"):
+        assert call(router, VOICES, {"name": name, "global_codes": REFERENCE_VOICE}).status == 200
+    open_speech(page, router, "spark")
+    page.locator("#voice").select_option("echo")
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("#delete-form")).to_contain_text("It stays listed because it is built in")
+    expect(page.locator("#voice")).to_be_focused()
+
+    page.locator("#voice").select_option("guest")
+    (module_cluster.folder / "voices" / "guest.json").unlink()
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.get_by_role("alert")).to_contain_text("no longer has “guest”")
+    expect(page.locator("#voice")).to_have_value("guest")
 
 
 def test_a_created_voice_is_chosen_and_speaks(page, router):
@@ -176,6 +260,12 @@ def test_cloning_takes_a_recording_and_explains_a_bad_one(page, router):
     upload(to_wav(RECORDING))
     expect(page.locator("#voice")).to_have_value("me")
     assert get(router, f"{VOICES}/me").json()["global_codes"] == VECTORS["ref_global_ids"].tolist()
+
+    expect(form).to_contain_text("“me” is ready")
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("#delete-form")).to_have_text("“me” is deleted.")
+    expect(form).not_to_contain_text("is ready")
 
 
 def test_a_voice_damaged_elsewhere_is_shown_as_such_and_can_be_deleted(

@@ -1,14 +1,16 @@
 // Calls to the router. Paths are relative, so the page also works behind a proxy's prefix.
 
 import { byId } from "./dom.js";
-import { NoAccess, Problem } from "./problems.js";
-import { Timeline } from "./timeline.js";
+import { NoAccess, Problem, problemOf } from "./problems.js";
 
 const BROKEN = "The connection broke before the reply was complete.";
+const NO_SOCKET =
+  "The router answers, but no WebSocket to it opens. " +
+  "It may have no room for a session, or a proxy may not pass on the Upgrade and Connection headers.";
 
 /** Sends `body`, if there is one, as JSON or as a form. Throws what the user should be told. */
 export async function call(path, { body, method = body ? "POST" : "GET", signal } = {}) {
-  const request = { method, body, signal, headers: authorization() };
+  const request = { method, body, signal, headers: apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {} };
   if (body && !(body instanceof FormData)) {
     request.body = JSON.stringify(body);
     request.headers["Content-Type"] = "application/json";
@@ -20,12 +22,23 @@ export async function call(path, { body, method = body ? "POST" : "GET", signal 
   return response;
 }
 
-/** Draws a timeline while it hands each event to `onEvent(event, timeline)`. */
-export async function stream(title, path, body, signal, onEvent) {
-  const timeline = new Timeline(title);
+/** Opens a Realtime WebSocket. It can have no headers, so the key is offered as a subprotocol. */
+export async function openSocket(path, signal) {
+  const encoded = encodeURIComponent(apiKey()).replaceAll("(", "%28").replaceAll(")", "%29");
+  const socket = new WebSocket(path, encoded ? ["realtime", `encoded-api-key.${encoded}`] : ["realtime"]);
+  signal.addEventListener("abort", () => socket.close());
+  await new Promise((resolve) => (socket.onopen = socket.onclose = resolve));
+  if (socket.readyState === WebSocket.OPEN) return socket;
+  await call("v1/models", { signal }); // a browser hides why a handshake failed, but this may fail alike
+  throw new Problem(NO_SOCKET);
+}
+
+/** Draws on a timeline while it hands each event to `onEvent`. */
+export async function stream(path, body, timeline, signal, onEvent) {
   try {
     const response = await call(path, { body, signal });
-    timeline.firstByte(response.headers.get("X-Request-Id"));
+    timeline.identify(response.headers.get("X-Request-Id"));
+    timeline.mark("byte", "first byte");
     await readEvents(response, timeline, onEvent);
     timeline.finish();
   } catch (error) {
@@ -45,8 +58,8 @@ async function readEvents(response, timeline, onEvent) {
       if (!isOpening) timeline.heartbeat();
     } else if (line.startsWith("data: ")) {
       const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw new Problem(event.error.message);
-      onEvent(event, timeline);
+      if (event.error) throw problemOf(event.error);
+      onEvent(event);
       if (event.type === "speech.audio.done") return;
     }
     isOpening = false;
@@ -67,19 +80,18 @@ async function* readLines(body) {
   }
 }
 
-function authorization() {
+function apiKey() {
   const key = byId("api-key").value.trim();
   if (/[^ -~]/.test(key)) throw new NoAccess("The API key holds a character that no key can have.");
-  return key ? { Authorization: `Bearer ${key}` } : {};
+  return key;
 }
 
 async function explainRefusal(response) {
   if (response.status === 401) {
-    const hasKey = byId("api-key").value.trim();
-    const advice = hasKey ? "The router does not accept this API key." : "Enter this router's API key above.";
+    const advice = apiKey() ? "The router does not accept this API key." : "Enter this router's API key above.";
     return new NoAccess(advice, response);
   }
-  const message = (await response.json().catch(() => null))?.error?.message;
-  if (message) return new Problem(message, response);
+  const error = (await response.json().catch(() => null))?.error;
+  if (error?.message) return problemOf(error, response);
   return new NoAccess(`The server answered with status ${response.status}.`, response); // a proxy
 }

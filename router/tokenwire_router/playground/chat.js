@@ -1,118 +1,92 @@
 // The chat panel.
 
 import { stream } from "./api.js";
-import { byId, counted, element, onSubmit, optionalNumber } from "./dom.js";
+import { attach, startAttachments, takeImages } from "./attachments.js";
+import { Conversation } from "./conversation.js";
+import { byId, counted, element, setText } from "./dom.js";
+import { onSubmit, optionalNumber } from "./forms.js";
+import { explainWait, seesImages } from "./models.js";
 import { showProblem } from "./problems.js";
-
-const FOLLOW_WITHIN_PX = 40;
+import { Timeline } from "./timeline.js";
 
 const form = byId("chat-form");
+const model = byId("chat-model");
 const prompt = byId("prompt");
-const messages = byId("messages");
-let conversation = [];
+const conversation = new Conversation(byId("messages"));
+let history = [];
 
 export function startChat() {
   onSubmit(form, send);
+  startAttachments();
   prompt.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     form.requestSubmit();
   });
+  form.querySelector(".stop").addEventListener("click", () => prompt.focus());
   byId("new-chat").addEventListener("click", () => {
+    history = [];
     form.querySelector(".stop").click();
     showProblem(form.querySelector(".error"));
-    conversation = [];
-    messages.replaceChildren();
-    prompt.focus();
+    conversation.clear();
   });
 }
 
+export function refreshChat() {
+  setText(byId("chat-status"), explainWait(model));
+  byId("add-image").hidden = !seesImages(model.value);
+  prompt.placeholder = seesImages(model.value) ? "Send a message, or paste or drop an image" : "Send a message";
+}
+
 async function send(signal) {
-  if (!prompt.value.trim()) return;
-  const turns = conversation; // "New chat" may replace it while we wait
-  const question = { role: "user", content: prompt.value };
-  const exchange = new Exchange(question.content);
+  prompt.focus();
+  const [text, images] = [prompt.value, await takeImages()];
+  if (!text.trim() && !images.length) return;
+  const turns = history; // "New chat" may replace it while we wait
+  const question = { role: "user", content: contentOf(text, images) };
+  const bubble = conversation.addQuestion(element("div", "images", ...images), text);
+  const reply = conversation.addReply(model.value);
+  const timeline = new Timeline(text.trim() || images[0].alt, { model: model.value });
   prompt.value = "";
   try {
-    const body = requestBody([...turns, question]);
-    await stream(question.content, "v1/chat/completions", body, signal, (chunk, timeline) => {
-      const { delta, finish_reason } = chunk.choices[0] ?? {};
-      if (delta?.content || delta?.reasoning_content) {
-        timeline.output("token");
-        exchange.add(delta);
-      }
-      if (finish_reason === "length") exchange.remark("Cut off at the token limit.");
-      if (chunk.usage) timeline.summarize(counted(chunk.usage.completion_tokens, "token"));
-    });
-    if (!exchange.answer.trim()) exchange.remark("The model gave no answer.");
+    await ask([...turns, question], timeline, reply, signal);
   } catch (error) {
-    exchange.remark(signal.aborted ? "Stopped." : "Broke off before its end.");
-    if (exchange.isEmpty) {
-      exchange.remove();
-      prompt.value ||= question.content;
+    reply.remark(signal.aborted ? "Stopped." : "Broke off before its end.");
+    if (reply.isEmpty && turns === history) {
+      bubble.remove();
+      reply.remove();
+      prompt.value = [text, prompt.value].filter(Boolean).join("\n\n");
+      images.forEach(attach);
     }
     throw error;
   } finally {
-    exchange.finish();
-    if (!exchange.isEmpty) turns.push(question, { role: "assistant", content: exchange.answer });
+    reply.finish();
+    if (!reply.isEmpty) turns.push(question, { role: "assistant", content: reply.text });
   }
 }
 
-function requestBody(turns) {
-  return {
-    model: byId("chat-model").value,
-    messages: turns,
+function contentOf(text, images) {
+  if (!images.length) return text;
+  const parts = images.map(({ src }) => ({ type: "image_url", image_url: { url: src } }));
+  return text.trim() ? [...parts, { type: "text", text }] : parts;
+}
+
+async function ask(messages, timeline, reply, signal) {
+  const body = {
+    model: model.value,
+    messages,
     temperature: optionalNumber("temperature"),
     max_completion_tokens: optionalNumber("max-tokens"),
     stream: true,
     stream_options: { include_usage: true },
   };
-}
-
-/** Follows the end of the conversation, unless the user has scrolled away from it. */
-function appendInView(parent, child) {
-  const hiddenBelowPx = messages.scrollHeight - messages.scrollTop - messages.clientHeight;
-  parent.append(child);
-  if (hiddenBelowPx < FOLLOW_WITHIN_PX) messages.scrollTop = messages.scrollHeight;
-}
-
-/** A question and its answer, on the page. */
-class Exchange {
-  #reasoning = element("p", "reasoning note");
-  #content = element("p", "content");
-  #reply = element("li", "assistant", this.#reasoning, this.#content);
-  #question;
-
-  constructor(question) {
-    this.#question = element("li", "user", question);
-    this.#reply.setAttribute("aria-busy", "true");
-    messages.append(this.#question, this.#reply);
-    messages.scrollTop = messages.scrollHeight;
-  }
-
-  get answer() {
-    return this.#content.textContent;
-  }
-
-  get isEmpty() {
-    return !this.#reasoning.textContent && !this.answer;
-  }
-
-  add({ content, reasoning_content }) {
-    if (reasoning_content) appendInView(this.#reasoning, reasoning_content);
-    if (content) appendInView(this.#content, content);
-  }
-
-  remark(text) {
-    appendInView(this.#reply, element("p", "remark note", text));
-  }
-
-  finish() {
-    this.#reply.setAttribute("aria-busy", "false");
-  }
-
-  remove() {
-    this.#question.remove();
-    this.#reply.remove();
-  }
+  await stream("v1/chat/completions", body, timeline, signal, ({ choices, usage }) => {
+    const { delta, finish_reason } = choices[0] ?? {};
+    if (delta?.content || delta?.reasoning_content) timeline.output("token");
+    if (delta?.reasoning_content) reply.addReasoning(delta.reasoning_content);
+    if (delta?.content) reply.add(delta.content);
+    if (finish_reason === "length") reply.remark("Cut off at the token limit.");
+    if (usage) timeline.summarize(counted(usage.completion_tokens, "token"));
+  });
+  if (!reply.text.trim()) reply.remark("The model gave no answer.");
 }

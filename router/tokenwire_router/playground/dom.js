@@ -1,7 +1,5 @@
 // Strings reach the page only as text nodes. The page's policy forbids every way to parse one.
 
-import { showProblem } from "./problems.js";
-
 export const byId = (id) => document.getElementById(id);
 
 export function element(tag, className, ...children) {
@@ -18,46 +16,20 @@ export function headline(title, state) {
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-/** `options` holds [value, label] pairs. Keeps the choice, and leaves an unchanged list alone. */
-export function setOptions(select, options) {
+/** Leaves unchanged text alone, so that a screen reader does not announce it again. */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/**
+ * Fills a list with [value, label] pairs, and leaves an unchanged one alone.
+ * A choice that is no longer among them stays chosen, with `absence` after its name.
+ */
+export function setOptions(select, options, absence) {
+  const chosen = select.value;
+  const isAbsent = chosen && !options.some(([value]) => value === chosen);
+  if (isAbsent && absence) options = [...options, [chosen, `${chosen} (${absence})`]];
   const current = [...select.options].map((option) => [option.value, option.textContent]);
   if (JSON.stringify(current) === JSON.stringify(options)) return;
-  const chosen = select.value;
-  select.replaceChildren(...options.map(([value, label]) => new Option(label, value)));
-  if (options.some(([value]) => value === chosen)) select.value = chosen;
+  select.replaceChildren(...options.map(([value, label]) => new Option(label, value, false, value === chosen)));
 }
-
-/** Runs one `job(signal)` at a time for a form, and shows there why it failed. */
-export function onSubmit(form, job) {
-  const submit = [...form.elements].find((control) => control.type === "submit");
-  const stop = form.querySelector(".stop");
-  const alert = form.querySelector(".error");
-  let controller = null;
-
-  function setBusy(isBusy) {
-    submit.setAttribute("aria-disabled", isBusy); // `disabled` would drop the keyboard's focus
-    if (stop) [submit.hidden, stop.hidden] = [isBusy, !isBusy];
-  }
-
-  // The two buttons take turns in one place, so a double click would land once on each.
-  submit.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-  stop?.addEventListener("click", (event) => event.detail > 1 || controller?.abort());
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (controller) return;
-    controller = new AbortController();
-    showProblem(alert);
-    setBusy(true);
-    try {
-      await job(controller.signal);
-    } catch (error) {
-      if (!controller.signal.aborted) showProblem(alert, error);
-    } finally {
-      controller = null;
-      setBusy(false);
-    }
-  });
-}
-
-/** The number in a field that may be left empty. */
-export const optionalNumber = (id) => (byId(id).value ? byId(id).valueAsNumber : undefined);

@@ -1,11 +1,13 @@
 // Starts the panels, and keeps them in step with the router's workers.
 
 import { call } from "./api.js";
-import { startChat } from "./chat.js";
+import { refreshChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
-import { showModels } from "./models.js";
-import { clearAccessProblems, showProblem } from "./problems.js";
-import { startSpeech } from "./speech.js";
+import { forgetWorkers, showModels, updateModels } from "./models.js";
+import { BadField, clearProblems, NoAccess, showProblem } from "./problems.js";
+import { refreshSpeech, startSpeech } from "./speech.js";
+import { refreshTalk, startTalk } from "./talk.js";
+import { startVoiceForms } from "./voice-forms.js";
 import { expireVoices, refreshVoicesIfOld, startVoices } from "./voices.js";
 import { showWorkers } from "./workers.js";
 
@@ -13,10 +15,11 @@ const POLL_MS = 1000;
 const POLL_TIMEOUT_MS = 10000;
 
 function showPanel() {
-  const chosen = location.hash === "#speech" ? "#speech" : "#chat";
-  for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", link.hash === chosen);
-    document.querySelector(`${link.hash}-panel`).hidden = link.hash !== chosen;
+  const links = [...document.querySelectorAll("nav a")];
+  const chosen = links.find((link) => link.hash === location.hash) ?? links[0];
+  for (const link of links) {
+    link.setAttribute("aria-current", link === chosen);
+    document.querySelector(`${link.hash}-panel`).hidden = link !== chosen;
   }
 }
 
@@ -27,19 +30,27 @@ function rememberKey() {
   input.addEventListener("input", () => sessionStorage.setItem("api-key", input.value));
 }
 
+function refreshPanels() {
+  showModels();
+  refreshChat();
+  refreshTalk();
+  refreshSpeech();
+}
+
 async function refresh() {
-  const signal = AbortSignal.timeout(POLL_TIMEOUT_MS);
+  const [askedAt, signal] = [performance.now(), AbortSignal.timeout(POLL_TIMEOUT_MS)];
   try {
-    const { data: workers, loading = [] } = await (await call("v1/workers", { signal })).json();
-    clearAccessProblems();
-    showWorkers(workers);
-    showModels(workers, loading);
+    const listing = await (await call("v1/workers", { signal })).json();
+    if (await updateModels(listing, askedAt, signal)) expireVoices();
+    clearProblems(NoAccess);
+    showWorkers(listing.data);
   } catch (error) {
     showWorkers([]);
-    expireVoices();
+    forgetWorkers();
     throw error;
   }
-  if (!byId("speech-tools").closest("[hidden]")) await refreshVoicesIfOld(signal);
+  refreshPanels();
+  await refreshVoicesIfOld(signal);
 }
 
 async function keepRefreshing() {
@@ -54,9 +65,13 @@ async function keepRefreshing() {
 }
 
 addEventListener("hashchange", showPanel);
+addEventListener("input", () => clearProblems(BadField));
+for (const select of document.querySelectorAll("select[data-kind]")) select.addEventListener("change", refreshPanels);
 showPanel();
 rememberKey();
 startChat();
+startTalk();
 startSpeech();
 startVoices();
+startVoiceForms();
 keepRefreshing();

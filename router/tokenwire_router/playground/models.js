@@ -1,32 +1,66 @@
-// The lists of models, which follow the router's workers.
+// The router's models, as its workers show them, and the lists that offer them.
 
-import { byId, setOptions } from "./dom.js";
+import { call } from "./api.js";
+import { setOptions } from "./dom.js";
+import { clearProblems, NoWorker } from "./problems.js";
 
 const kinds = new Map(); // a worker that is down tells only its model's name
+const modalities = new Map();
+let workers = [];
+let loading = []; // the models that are on their way
+let listedAt = 0;
+let described = "";
 
-/** `loading` names the models that are on their way. */
-export function showModels(workers, loading) {
+/** Takes a listing of the workers that was asked for at `askedAt`. Tells whether the fleet has changed. */
+export async function updateModels(listing, askedAt, signal) {
+  const wasReady = new Set(readyWorkers().map(({ address }) => address));
+  ({ data: workers, loading } = listing);
+  listedAt = askedAt;
+  if (readyWorkers().some(({ address }) => !wasReady.has(address))) clearProblems(NoWorker);
   for (const { model, kind } of workers) if (model) kinds.set(model, kind);
-  const named = (field, kind) =>
-    [...new Set(workers.map((worker) => worker[field]))].filter((name) => kinds.get(name) === kind).sort();
 
-  for (const [kind, select] of [["text", byId("chat-model")], ["speech", byId("speech-model")]]) {
-    const served = named("model", kind);
-    const lost = named("last_model", kind).filter((name) => !served.includes(name));
-    const options = [...served.map((name) => [name, name]), ...lost.map((name) => [name, `${name} (no worker)`])];
-    setOptions(select, options);
-  }
-
-  const progress = loading.length ? `Loading ${loading.join(", ")}. This can take minutes the first time.` : "";
-  const hasText = byId("chat-model").length > 0;
-  // Once shown, the tools stay: they may hold the user's text, audio, or the reason for a failure.
-  const hasSpeech = [...kinds.values()].includes("speech");
-  showStatus("chat-status", hasText ? "" : progress || "No worker serves a text model yet.");
-  showStatus("speech-status", hasSpeech ? "" : progress);
-  byId("speech-tools").hidden = !hasSpeech;
-  byId("no-speech-model").hidden = hasSpeech || loading.length > 0;
+  const description = JSON.stringify([loading, workers.map(({ address, model, state }) => [address, model, state])]);
+  if (description === described) return false;
+  const { data: models } = await (await call("v1/models", { signal })).json();
+  for (const { id, input_modalities } of models) modalities.set(id, input_modalities);
+  described = description;
+  return true;
 }
 
-function showStatus(id, text) {
-  if (byId(id).textContent !== text) byId(id).textContent = text;
+/** For when the router cannot be reached: whatever answers next may be another. */
+export function forgetWorkers() {
+  [workers, described] = [[], ""];
+}
+
+const readyWorkers = () => workers.filter(({ state }) => state === "ready");
+
+export const isReady = (name) => readyWorkers().some(({ model }) => model === name);
+
+/** Whether a model was seen to have a ready worker after that time. */
+export const isReadyAfter = (name, time) => listedAt > time && isReady(name);
+
+export const seesImages = (name) => modalities.get(name)?.includes("image") ?? false;
+
+/** Fills each list that has `data-kind` with the models of that kind. */
+export function showModels() {
+  for (const select of document.querySelectorAll("select[data-kind]")) {
+    const known = new Set(workers.map(({ model, last_model }) => model ?? last_model));
+    const names = [...known].filter((name) => kinds.get(name) === select.dataset.kind).sort();
+    const options = [
+      ...names.filter(isReady).map((name) => [name, name]),
+      ...names.filter((name) => !isReady(name)).map((name) => [name, `${name} (no worker)`]),
+    ];
+    setOptions(select, options, "no worker");
+  }
+}
+
+export function describeLoading() {
+  return loading.length ? `Loading ${loading.join(", ")}. This can take minutes the first time.` : "";
+}
+
+/** Why the model that is chosen in a list cannot answer now, or "" if it can. */
+export function explainWait(select) {
+  if (isReady(select.value)) return "";
+  if (!select.value) return describeLoading() || `No worker serves a ${select.dataset.kind} model yet.`;
+  return `“${select.value}” has no worker now. ${describeLoading() || "This page notices when it is back."}`;
 }

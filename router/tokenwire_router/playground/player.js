@@ -1,14 +1,22 @@
-// Plays 16-bit mono PCM as it arrives, each piece starting on the sample where the last one ends.
+// Plays audio as it arrives, each piece starting on the sample where the last one ends.
 
-export const SAMPLE_RATE = 24000;
+import { SAMPLE_RATE } from "./pcm.js";
+
 const CUSHION_S = 0.15; // how late the next piece may be without a gap
 
 export class Player {
-  #context = new AudioContext({ sampleRate: SAMPLE_RATE });
-  #pieces = [];
+  #context;
+  #output;
   #numSamples = 0;
   #nextSample = 0; // on the context's clock
   #played = Promise.resolve();
+  #stopped = Promise.withResolvers();
+
+  constructor(context) {
+    this.#context = context;
+    this.#output = new GainNode(context);
+    this.#output.connect(context.destination);
+  }
 
   get receivedS() {
     return this.#numSamples / SAMPLE_RATE;
@@ -19,12 +27,11 @@ export class Player {
     return Math.max(this.receivedS - aheadS, 0);
   }
 
-  feed(bytes) {
-    const samples = new Int16Array(bytes.buffer);
+  feed(samples) {
     const buffer = this.#context.createBuffer(1, samples.length, SAMPLE_RATE);
     buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
     const source = new AudioBufferSourceNode(this.#context, { buffer });
-    source.connect(this.#context.destination);
+    source.connect(this.#output);
 
     const nowS = this.#context.currentTime;
     const hasRunDry = this.#nextSample <= nowS * SAMPLE_RATE;
@@ -33,25 +40,15 @@ export class Player {
     this.#played = new Promise((resolve) => source.addEventListener("ended", resolve));
     this.#nextSample += samples.length;
     this.#numSamples += samples.length;
-    this.#pieces.push(bytes);
   }
 
-  /** Resolves when all that was fed has been heard, or when `signal` aborts. */
-  drain(signal) {
-    const stopped = new Promise((resolve) => signal.addEventListener("abort", resolve));
-    return Promise.race([this.#played, stopped]);
+  /** Resolves when all that was fed has been heard, or the player is stopped. */
+  drain() {
+    return Promise.race([this.#played, this.#stopped.promise]);
   }
 
-  close() {
-    this.#context.close();
-  }
-
-  toWav() {
-    const dataBytes = 2 * this.#numSamples;
-    const u16 = (...values) => new Uint16Array(values);
-    const u32 = (...values) => new Uint32Array(values);
-    const format = [u16(1, 1), u32(SAMPLE_RATE, 2 * SAMPLE_RATE), u16(2, 16)]; // PCM, mono, 16 bits
-    const header = ["RIFF", u32(36 + dataBytes), "WAVEfmt ", u32(16), ...format];
-    return new Blob([...header, "data", u32(dataBytes), ...this.#pieces], { type: "audio/wav" });
+  stop() {
+    this.#output.disconnect();
+    this.#stopped.resolve();
   }
 }
