@@ -1,6 +1,7 @@
 """Bodies: reading a request's within the limits on size, time and memory, and a short reply's."""
 
 import asyncio
+import io
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -92,20 +93,20 @@ async def _receive(request: web.Request, max_bytes: int) -> bytes:
     if expects == "100-continue" and request.version >= HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    body = bytearray()
+    body = io.BytesIO()  # unlike a bytearray, it gives its bytes without a copy
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             while chunk := await request.content.readany():
-                body += chunk
-                _check_size(len(body), max_bytes)
+                body.write(chunk)
+                _check_size(body.tell(), max_bytes)
                 budget.check_room(context, declared)
-                budget.hold(context, len(body))
+                budget.hold(context, body.tell())
     except TimeoutError:
         message = f"The request did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
         raise Failure(Kind.TOO_SLOW, message) from None
     except web.RequestPayloadError as error:
         raise bad_request(f"The request body cannot be read: {error}") from None
-    return bytes(body)
+    return body.getvalue()
 
 
 def _check_size(num_bytes: int, max_bytes: int) -> None:
