@@ -11,7 +11,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -34,28 +34,38 @@ class CompileError(RequestError):
 
 
 class _Compiler:
-    """One compiler process and its bounded queue. It starts at first use, and after a crash."""
+    """One compiler process and its bounded queue, in which tenants take turns.
+
+    It starts at first use, and after a crash. When the queue is full, a tenant that has less than
+    an equal share of it still gets in.
+    """
 
     def __init__(self, name: str, limit_s: float, max_waiting: int) -> None:
         self._name = name
         self._limit_s = limit_s
         self._max_waiting = max_waiting
-        self._num_waiting = 0
+        self._num_waiting: Counter[str] = Counter()
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._thread = ThreadPoolExecutor(1, "grammar")
         self._process: subprocess.Popen[bytes] | None = None
 
-    async def find_error(self, grammar: str) -> str | None:
+    async def find_error(self, grammar: str, tenant: str) -> str | None:
         """Gives the compile error: "" if there is none, or None if the CPU time ran out."""
-        if self._num_waiting == self._max_waiting:
+        waiting = self._num_waiting
+        share = max(self._max_waiting // len(waiting.keys() | {tenant}), 1)
+        if waiting.total() >= self._max_waiting and waiting[tenant] >= share:
             message = (
                 f"The queue of {self._name} to compile is at its limit of {self._max_waiting}."
             )
             raise RequestError(f"{message} Try again shortly.", code=pb.ERROR_CODE_OVERLOADED)
-        self._num_waiting += 1
+        waiting[tenant] += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._compile, grammar))
+            async with self._turns[tenant]:  # so that the thread's queue has one of each at most
+                return await asyncio.wrap_future(self._thread.submit(self._compile, grammar))
         finally:
-            self._num_waiting -= 1
+            waiting[tenant] -= 1
+            if not waiting[tenant]:
+                del waiting[tenant], self._turns[tenant]
 
     def _compile(self, grammar: str) -> str | None:
         """Sends the grammar to the process, and blocks until it answers or ends."""
@@ -77,7 +87,7 @@ class _Compiler:
 
 
 class _CompileCache:
-    """Compiles each grammar once, and caches the result.
+    """Compiles each grammar once for each tenant, and caches the result.
 
     A grammar that is not done quickly moves to a second process, where it delays only other slow
     ones.
@@ -89,20 +99,21 @@ class _CompileCache:
         self._errors: OrderedDict[bytes, str] = OrderedDict()
         self._pending: dict[bytes, asyncio.Task[str]] = {}
 
-    async def find_error(self, grammar: str) -> str:
-        digest = hashlib.sha256(grammar.encode()).digest()
+    async def find_error(self, grammar: str, tenant: str) -> str:
+        digest = hashlib.sha256(f"{tenant} {grammar}".encode()).digest()
         if digest in self._errors:
             self._errors.move_to_end(digest)
             return self._errors[digest]
         if digest not in self._pending:
-            self._pending[digest] = task = asyncio.create_task(self._compile(digest, grammar))
+            task = asyncio.create_task(self._compile(digest, grammar, tenant))
+            self._pending[digest] = task
             task.add_done_callback(lambda _: self._pending.pop(digest))
         return await asyncio.shield(self._pending[digest])  # a client that leaves stops no other
 
-    async def _compile(self, digest: bytes, grammar: str) -> str:
-        error = await self._quick.find_error(grammar)
+    async def _compile(self, digest: bytes, grammar: str, tenant: str) -> str:
+        error = await self._quick.find_error(grammar, tenant)
         if error is None:
-            error = await self._slow.find_error(grammar)
+            error = await self._slow.find_error(grammar, tenant)
         if error is None:
             error = _TOO_SLOW
         self._errors[digest] = error
@@ -114,7 +125,7 @@ class _CompileCache:
 _cache = _CompileCache()
 
 
-async def check_grammar(grammar: pb.Grammar, field: str = "grammar") -> str:
+async def check_grammar(grammar: pb.Grammar, field: str = "grammar", *, tenant: str = "") -> str:
     """Checks that `grammar` compiles, and gives it as Lark.
 
     Both engines are given that form, so that they lay out JSON alike.
@@ -122,7 +133,7 @@ async def check_grammar(grammar: pb.Grammar, field: str = "grammar") -> str:
     if grammar.ByteSize() > MAX_GRAMMAR_BYTES:
         raise cannot_enforce(f"it is larger than the limit of {MAX_GRAMMAR_BYTES >> 10} KiB", field)
     lark = grammar.lark if grammar.HasField("lark") else _schema_to_lark(grammar.json_schema, field)
-    if error := await _cache.find_error(lark):
+    if error := await _cache.find_error(lark, tenant):
         refusal = cannot_enforce(error, field)
         raise refusal if error == _TOO_SLOW else CompileError(str(refusal), field)
     return lark

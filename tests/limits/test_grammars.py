@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -58,3 +59,15 @@ async def test_the_queue_is_bounded_and_a_refusal_for_that_is_not_remembered(mon
 
     assert refusal.value.code == pb.ERROR_CODE_OVERLOADED
     assert all(await asyncio.gather(*staying)) and await check(1024)
+
+
+async def test_tenants_take_turns_and_a_full_queue_refuses_the_one_that_filled_it():
+    compiler, served = grammars._Compiler("schemas", GRAMMAR_TIMEOUT_S, max_waiting=4), []
+
+    async def check(name):
+        with suppress(RequestError):
+            assert await compiler.find_error(f'start: "{name}"', tenant=name[0]) == ""
+            served.append(name)
+
+    await asyncio.gather(*map(check, ["a0", "a1", "a2", "a3", "a4", "b0", "b1", "b2"]))
+    assert served == ["a0", "b0", "a1", "b1", "a2", "a3"]

@@ -95,11 +95,11 @@ class GrammarRequest:
             coverage = Coverage(failed)
             lark = await offload(self._num_bytes, partial(self._write, coverage), self._tenant)
             try:
-                await check_grammar(pb.Grammar(lark=lark), field)
+                await check_grammar(pb.Grammar(lark=lark), field, tenant=self._tenant)
                 break
             except CompileError:
                 trials = islice(coverage.trials, _MOST_TRIALS if attempts_left else 0)
-                failed |= {trial for trial in trials if not await _compiles(trial)}
+                failed |= {trial for trial in trials if not await _compiles(trial, self._tenant)}
                 if failed == coverage.failed_trials:
                     raise
         return Grammar(lark, coverage.is_exact)
@@ -113,9 +113,9 @@ class GrammarRequest:
         return write_free_grammar(spec, known, model.end_token_ids, coverage)
 
 
-async def _compiles(lark: str) -> bool:
+async def _compiles(lark: str, tenant: str) -> bool:
     try:
-        await check_grammar(pb.Grammar(lark=lark))
+        await check_grammar(pb.Grammar(lark=lark), tenant=tenant)
     except CompileError:
         return False
     return True
