@@ -4,10 +4,11 @@ import base64
 
 import pytest
 
+from tests.limits.support import held_bytes
 from tests.store.conftest import create, fetch, post, prompt_digest, references, user
 from tests.support.agents import ANSWERING, CALLING, THOUGHT
 from tests.support.chat_models import FLAT_TOOLS
-from tests.support.clients import get, metric
+from tests.support.clients import RESPONSES, open_request
 from tests.support.processes import wait_until
 from tests.support.tenants import as_tenant
 from tests.support.vision import images_shown, picture, seeing_replay_worker
@@ -131,10 +132,7 @@ def test_ids_load_no_more_than_a_body_may_hold(router):
     second = create(router, input=heavy, previous_response_id=first["id"])
     reply = post(router, previous_response_id=second["id"])
     assert (reply.status, reply.error["code"]) == (413, "request_too_large")
-    assert (
-        metric(get(router, "/metrics", as_tenant("alice")).body.decode(), "tokenwire_held_bytes")
-        == 0
-    )
+    assert held_bytes(router, as_tenant("alice")) == 0
 
 
 def test_an_item_counts_each_time_that_it_is_named(router):
@@ -161,3 +159,14 @@ def test_reasoning_is_a_summary_and_also_content_unless_that_is_enough(
     for place, kind in {"content": "text", "summary": "summary_text"}.items() if stream else ():
         events = [e for e in reply.events if e["type"] == f"response.reasoning_{kind}.delta"]
         assert "".join(event["delta"] for event in events) == texts.get(place, "")
+
+
+@pytest.mark.slow
+def test_a_loaded_history_counts_as_it_is_in_memory(cluster):
+    router = cluster.router([cluster.replay_worker([[100] * 1000], step_s=0.05)])
+    heavy = [user("Hi") | {"id": "😀" + "x" * 3_000_000}]
+    first = create(router, model="replay", input=heavy, max_output_tokens=1)
+    body = {"model": "replay", "input": "Hi", "previous_response_id": first["id"], "stream": True}
+    with open_request(router, RESPONSES, body) as connection:
+        assert connection.getresponse().status == 200
+        assert held_bytes(router) == pytest.approx((1 + 4) * 3_000_000, rel=0.1)  # JSON, text

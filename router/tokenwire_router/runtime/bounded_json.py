@@ -26,6 +26,7 @@ _BYTES_PER_REFERENCE = 8
 _BYTES_PER_VALUE = 16
 _BYTES_PER_MARK = 48
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
+_LEADS_OF_FOUR_BYTES = range(0xF0, 0xF5)
 _LONGEST_USUAL_KEYS = 64  # of one object together. The decoder shares short keys among objects.
 _HALF_A_SURROGATE_PAIR = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
@@ -64,6 +65,13 @@ def estimate_memory(data: bytes) -> int:
         return len(data) + len(data.translate(None, _ALL_BUT_MARKS)) * _BYTES_PER_MARK
     _check_count(num_values := _count_values(data))
     return len(data) + num_values * _BYTES_PER_VALUE
+
+
+def estimate_widening(data: bytes) -> int:
+    """The most bytes that UTF-8 gains when decoded, where one character widens a whole string."""
+    if data.isascii():
+        return 0
+    return len(data) * (3 if any(lead in data for lead in _LEADS_OF_FOUR_BYTES) else 1)
 
 
 def _check_count(num_values: int) -> None:

@@ -11,7 +11,7 @@ from tokenwire_router.api.openai.response_input import InputItem
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.router import Router
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted
-from tokenwire_router.runtime.bounded_json import estimate_memory
+from tokenwire_router.runtime.bounded_json import estimate_memory, estimate_widening
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES, MAX_MESSAGES
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.store.base import Record
@@ -111,8 +111,11 @@ class History:
     async def _decode(self, lists: Sequence[bytes]) -> list[InputItem]:
         data, tenant = b"[%b]" % b",".join(lists), self._context.tenant
         size = len(data) // READING_SPEEDUP
-        bytes_in_memory = await offload(size, lambda: estimate_memory(data), tenant)
-        self._router.budget.add(self._context, bytes_in_memory)
+
+        def estimate() -> int:
+            return estimate_memory(data) + sum(map(estimate_widening, lists))
+
+        self._router.budget.add(self._context, await offload(size, estimate, tenant))
         return list(chain.from_iterable(await offload(size, lambda: _decode_lists(data), tenant)))
 
     def _reserve(self, num_bytes: int) -> None:
