@@ -1,7 +1,9 @@
 """A gRPC server for the services of `tokenwire.v1`, with health, reflection and keys."""
 
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias, cast
+from urllib.parse import unquote
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -14,6 +16,8 @@ from tokenwire_protos.v1 import speech_pb2
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.v1.speech_pb2_grpc import SpeechServicer, add_SpeechServicer_to_server
 from tokenwire_protos.v1.worker_pb2_grpc import WorkerServicer, add_WorkerServicer_to_server
+
+log = logging.getLogger(__name__)
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -93,5 +97,6 @@ class _AuthInterceptor(grpc.aio.ServerInterceptor):
 
 
 async def _refuse(_: object, context: RpcContext) -> None:
+    log.warning("Refused a gRPC call from %s: its key is missing or wrong", unquote(context.peer()))
     message = "The key is missing or wrong. Send it as the metadata 'authorization: Bearer KEY'."
     await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)

@@ -71,3 +71,6 @@ def test_a_refusal_is_logged_with_its_param_path_and_peer(router):
         request = pb.GenerateRequest(model="none", request_id="refused")
         list(stub.Generate(request, metadata=tuple(as_tenant("bob").items())))
     assert "127.0.0.1" in logged(router, "refused")["peer"]
+    with worker_stub(grpc_address(router)) as stub, pytest.raises(grpc.RpcError):
+        list(stub.Generate(request, metadata=tuple(as_tenant("nobody").items())))
+    router.find_in_log(r"Refused a gRPC call from \S*127.0.0.1\S* its key is missing or wrong")
