@@ -1,12 +1,13 @@
 """Live listening when a worker is lost or the router drains, with no speech model."""
 
+import queue
 import signal
 
 import grpc
 import pytest
 from websockets import ConnectionClosed
 
-from tests.support.clients import engine_load, get, metric
+from tests.support.clients import TIMEOUT_S, engine_load, get, metric
 from tests.support.microphone import (
     QUESTION,
     TRANSCRIPTION,
@@ -20,6 +21,7 @@ from tests.support.microphone import (
 )
 from tests.support.processes import wait_until
 from tests.support.realtime import REPLY, deltas, message, of_type, speech_stub, talking
+from tokenwire_protos.v1 import speech_pb2 as pb
 
 pytestmark = pytest.mark.slow
 
@@ -78,3 +80,25 @@ def test_a_draining_router_hears_a_turn_out_and_answers_it(cluster, hearer, writ
         with pytest.raises(ConnectionClosed) as closed:
             talk.receive()
         assert closed.value.rcvd.code == 1012
+
+
+def test_calls_that_have_stopped_sending_hold_up_no_drain(cluster, hearer):
+    router = cluster.router([hearer], "--grpc-port", 0, "--drain-timeout", 600)
+    with speech_stub(router) as stub:
+
+        def start_call(audio):
+            requests = queue.SimpleQueue()
+            cluster.callback(requests.put, None)
+            requests.put(pb.ListenRequest(options={}))
+            requests.put(pb.ListenRequest(audio=audio))
+            return stub.Listen(iter(requests.get, None), TIMEOUT_S)
+
+        between_turns, in_a_turn = start_call(spoken_turn()), start_call(voice())
+        next(response for response in between_turns if response.HasField("transcribed"))
+        assert next(in_a_turn).HasField("started")
+        router.signal(signal.SIGTERM)
+
+        assert next(r for r in in_a_turn if r.HasField("transcribed")).transcribed.text == QUESTION
+        for call in (between_turns, in_a_turn):
+            assert ("x-error-code", "shutting_down") in call.trailing_metadata()
+    assert router.process.wait(TIMEOUT_S) == 0 and "Traceback" not in router.log

@@ -1,12 +1,15 @@
 """`Speech/Listen`, and through it the stages that find turns for every edge."""
 
+import queue
 import random
 from itertools import pairwise
 
 import grpc
 import pytest
 
+from tests.limits.support import held_bytes
 from tests.support.audio import ffmpeg
+from tests.support.clients import TIMEOUT_S
 from tests.support.microphone import (
     ASIDE,
     QUESTION,
@@ -16,6 +19,8 @@ from tests.support.microphone import (
     spoken_turn,
     voice,
 )
+from tests.support.processes import wait_until
+from tokenwire_protos.v1 import speech_pb2 as pb
 
 SEMANTIC = {"unfinished_silence_ms": 2000}
 
@@ -128,3 +133,19 @@ def test_bad_options_are_refused_by_name(stub, options, status, words):
         listen(stub, spoken_turn(), **options)
     assert refusal.value.code().name == status
     assert words in refusal.value.details()
+
+
+@pytest.mark.parametrize("method", ["Listen", "Speak"])
+def test_a_calls_options_hold_the_budget_until_it_ends(router, stub, method):
+    text, requests = "x" * 1_000_000, queue.SimpleQueue()
+    if method == "Listen":
+        requests.put(pb.ListenRequest(options={"prompt": text}))
+    else:
+        requests.put(pb.SpeakRequest(options={"instructions": text}))
+    call = getattr(stub, method)(iter(requests.get, None), TIMEOUT_S)
+    try:
+        wait_until(lambda: held_bytes(router) > 2 * len(text))
+    finally:
+        call.cancel()
+        requests.put(None)
+    wait_until(lambda: held_bytes(router) == 0)

@@ -11,6 +11,7 @@ from tokenwire_common.commands import StartupError
 from tokenwire_router.context import RequestContext
 from tokenwire_router.core.catalog import Catalog
 from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.fleet.admission import Admission
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.api_keys import ApiKeys
 from tokenwire_router.runtime.budget import ByteBudget
@@ -43,8 +44,8 @@ class Router:
         self.tracer = _start_tracer()
         self.draining = asyncio.Event()
         self.requests: set[RequestContext] = set()  # those that are running
-        self.num_sessions = 0
-        metrics.SESSIONS.set_function(lambda: self.num_sessions)
+        self._sessions = Admission()
+        metrics.SESSIONS.set_function(lambda: self._sessions.num_places)
         metrics.ACTIVE_REQUESTS.set_function(lambda: self.num_requests)
         metrics.HELD_BYTES.set_function(lambda: self.budget.num_bytes_held)
 
@@ -61,16 +62,16 @@ class Router:
         return self.catalog.is_ready and not self.is_draining
 
     @contextmanager
-    def admit_session(self) -> Iterator[None]:
+    def admit_session(self, tenant: str) -> Iterator[None]:
         """Counts a connection that stays open without a permit, or refuses one too many."""
-        if self.num_sessions >= MAX_SESSIONS:
+        if not self._sessions.has_room(tenant, 1, MAX_SESSIONS):
             message = f"The router is at its limit of {MAX_SESSIONS} sessions. Try again shortly."
             raise Failure(Kind.OVERLOADED, message, code="overloaded")
-        self.num_sessions += 1
+        self._sessions.take(tenant, 1)
         try:
             yield
         finally:
-            self.num_sessions -= 1
+            self._sessions.give_back(tenant, 1)
 
     async def close(self) -> None:
         """Fails the requests that are left. A stream's generation tells it, in its own events."""

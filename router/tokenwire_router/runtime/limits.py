@@ -53,6 +53,7 @@ MAX_RESPONSES_PER_SESSION = 8  # at a time
 # Live audio, over Realtime or gRPC.
 MAX_TURN_S = 900
 MAX_TURN_WAIT_MS = 10_000  # for the padding before a turn, and the silence after it
+STALLED_AUDIO_S = 2  # without any, after which a drain no longer waits for a turn
 MAX_PENDING_TURNS = 8  # being transcribed. More audio waits
 
 # What all clients together may cost: see `budget.py`.

@@ -19,7 +19,7 @@ from tokenwire_router.core.utterance import Transcriber, Utterance
 from tokenwire_router.errors import Failure, Kind, bad_request
 from tokenwire_router.listening.transcript import TranscriptionOptions
 from tokenwire_router.listening.turns import TurnRules
-from tokenwire_router.runtime.limits import IDLE_TIMEOUT_S, UNREAD_TIMEOUT_S
+from tokenwire_router.runtime.limits import IDLE_TIMEOUT_S, STALLED_AUDIO_S, UNREAD_TIMEOUT_S
 
 if TYPE_CHECKING:
     from tokenwire_router.core.live_audio import LiveAudio
@@ -46,19 +46,24 @@ class ListenCall(TurnSink):
         self._unsent: asyncio.Queue[pb.ListenResponse | Failure] = asyncio.Queue()
         self._untranscribed: deque[pb.Turn] = deque()
         self._num_turns = 0
-        self._num_option_bytes = self._num_request_bytes = self._num_audio_bytes = 0
+        self._num_option_bytes = context.num_bytes_held
+        self._num_request_bytes = self._num_audio_bytes = 0
+        self._reading: asyncio.Timeout | None = None  # the deadline of the read under way
 
     async def run(self, options: pb.ListenOptions) -> None:
         setup = self._read_setup(options)
         from tokenwire_router.core.live_audio import LiveAudio
 
-        self._num_option_bytes = 2 * options.ByteSize()
-        self.hold(0)
-        with self._router.admit_session(), closing(LiveAudio(self, setup)) as audio:
+        with (
+            self._router.admit_session(self._context.tenant),
+            closing(LiveAudio(self, setup)) as audio,
+        ):
             await self._rpc.send_initial_metadata((("x-request-id", self._context.id),))
             async with asyncio.TaskGroup() as tasks:
                 writing = tasks.create_task(self._keep_writing())
+                watching = tasks.create_task(self._hurry_at_drain(audio))
                 is_whole = await self._read_audio(audio)
+                watching.cancel()
                 if audio.is_in_turn or not setup.rules:
                     await _flush(audio)
                 if audio.pending:
@@ -95,26 +100,44 @@ class ListenCall(TurnSink):
         """Returns true at the stream's end, and false between two turns if the router drains."""
         while not self._router.is_draining or audio.is_in_turn:
             try:
-                async with asyncio.timeout(IDLE_TIMEOUT_S):
+                async with asyncio.timeout_at(self._deadline(audio)) as self._reading:
                     request = await self._rpc.read()
             except TimeoutError:
+                if self._router.is_draining:
+                    break
                 message = f"The call had no audio for {IDLE_TIMEOUT_S} s."
                 raise Failure(Kind.TOO_SLOW, message) from None
+            finally:
+                self._reading = None
             if request is grpc.aio.EOF:
                 return True
-            match request.WhichOneof("kind"):
+            kind, data = request.WhichOneof("kind"), request.audio
+            del request
+            match kind:
                 case "audio":
-                    await self._append(audio, request.audio)
+                    await self._append(audio, data)
                 case "flush":
                     await _flush(audio)
                 case _:
                     raise bad_request("After the options, each message must be audio or a flush.")
-            del request  # or an idle call would keep it
+            del data  # or an idle call would keep it
             await self._unsent.join()
         return False
 
+    def _deadline(self, audio: "LiveAudio") -> float:
+        """When to stop waiting for a message. A drain waits only for someone who is speaking."""
+        now = asyncio.get_running_loop().time()
+        if not self._router.is_draining:
+            return now + IDLE_TIMEOUT_S
+        return now + STALLED_AUDIO_S if audio.is_in_turn else now
+
+    async def _hurry_at_drain(self, audio: "LiveAudio") -> None:
+        await self._router.draining.wait()
+        if self._reading and not self._reading.expired():
+            self._reading.reschedule(self._deadline(audio))
+
     async def _append(self, audio: "LiveAudio", data: bytes) -> None:
-        self._num_request_bytes = 2 * len(data)  # the message has a copy
+        self._num_request_bytes = len(data)
         self.hold(self._num_audio_bytes)
         await audio.append(data)
         self._num_request_bytes = 0

@@ -1,6 +1,7 @@
 """`tokenwire.v1.Speech`: the service, and `Speak`, which says a text as it is written."""
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from tokenwire_protos.v1 import speech_pb2 as pb
 from tokenwire_router.api.grpc.calls import serving_call
 from tokenwire_router.api.grpc.listening import ListenCall
 from tokenwire_router.api.structs import to_struct
+from tokenwire_router.context import RequestContext
 from tokenwire_router.core.requests import SpeechRequest
 from tokenwire_router.core.router import Router
 from tokenwire_router.core.speech import admit_speech
@@ -22,6 +24,7 @@ from tokenwire_router.speech.options import SpeechOptions
 from tokenwire_router.speech.text_feed import TextFeed
 
 _MAX_AUDIO_BYTES = 1 << 20  # in one message, of which clients take 4 MiB
+_OPTION_COPIES = 5  # the message, and its strings at up to four bytes a character
 
 
 class SpeechService:
@@ -32,7 +35,7 @@ class SpeechService:
 
     async def Speak(self, requests: object, rpc: RpcContext) -> None:
         async with serving_call(self._router, "Speak", rpc) as context:
-            request = _to_speech_request(await _read_options(rpc))
+            request = _to_speech_request(await self._read_options(context, rpc))
             async with admit_speech(self._router, context, request) as narration:
                 await rpc.send_initial_metadata((("x-request-id", context.id),))
                 await rpc.write(pb.SpeakResponse(info=_audio_info(request)))
@@ -44,7 +47,8 @@ class SpeechService:
 
     async def Listen(self, requests: object, rpc: RpcContext) -> None:
         async with serving_call(self._router, "Listen", rpc) as context:
-            await ListenCall(self._router, context, rpc).run(await _read_options(rpc))
+            options = await self._read_options(context, rpc)
+            await ListenCall(self._router, context, rpc).run(options)
 
     async def ListVoices(self, request: object, rpc: RpcContext) -> pb.ListVoicesResponse:
         async with serving_call(self._router, "ListVoices", rpc) as context:
@@ -53,6 +57,19 @@ class SpeechService:
                 for v in await list_voices(self._router, context.tenant)
             ]
             return pb.ListVoicesResponse(voices=voices)
+
+    async def _read_options(self, context: RequestContext, rpc: RpcContext) -> Any:
+        """Reads the options that a call must begin with. They hold the budget until it ends."""
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+                first = await rpc.read()
+        except TimeoutError:
+            message = f"The options did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
+            raise Failure(Kind.TOO_SLOW, message) from None
+        if first is grpc.aio.EOF or not first.HasField("options"):
+            raise bad_request("The first message must hold the options.")
+        self._router.budget.keep(context, _OPTION_COPIES * first.options.ByteSize())
+        return copy.deepcopy(first.options)  # or they would keep all of their message
 
 
 class _SpeakCall(SpeechSink):
@@ -101,6 +118,7 @@ class _SpeakCall(SpeechSink):
                     text.flush()
                 case _:
                     raise bad_request("After the options, each message must be text or a flush.")
+            del request  # or an idle call would keep it
         text.close()
 
     async def _keep_writing(self) -> None:
@@ -112,19 +130,6 @@ class _SpeakCall(SpeechSink):
     def _note_activity(self) -> None:
         if not self._idle.expired():
             self._idle.reschedule(asyncio.get_running_loop().time() + IDLE_TIMEOUT_S)
-
-
-async def _read_options(rpc: RpcContext) -> Any:
-    """Reads a call's first message, which must hold the options and come in time."""
-    try:
-        async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            first = await rpc.read()
-    except TimeoutError:
-        message = f"The options did not arrive within the limit of {REQUEST_TIMEOUT_S} s."
-        raise Failure(Kind.TOO_SLOW, message) from None
-    if first is grpc.aio.EOF or not first.HasField("options"):
-        raise bad_request("The first message must hold the options.")
-    return first.options
 
 
 def _to_speech_request(given: pb.SpeakOptions) -> SpeechRequest:

@@ -22,7 +22,7 @@ async def open_session(request: web.Request) -> web.StreamResponse:
             "Connection headers."
         )
     settings = SessionSettings(router.catalog, request.query)
-    with router.admit_session():
+    with router.admit_session(request[CONTEXT].tenant):
         async with socket:
             headers = {name.lower(): value for name, value in request.headers.items()}
             await Session(router, request[CONTEXT], socket, settings, headers).run()

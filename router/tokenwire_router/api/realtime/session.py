@@ -29,13 +29,13 @@ from tokenwire_router.runtime.limits import (
     MAX_APPEND_BYTES,
     MAX_EVENT_BYTES,
     SMALL_REQUEST_BYTES,
+    STALLED_AUDIO_S,
 )
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.tracebacks import drop_tracebacks_soon
 from tokenwire_router.typedefs import Json
 
 _DRAIN_POLL_S = 0.1
-_STALLED_AFTER_S = 2
 
 
 class Session:
@@ -72,7 +72,7 @@ class Session:
     @property
     def _is_busy(self) -> bool:
         """Whether closing now would cut off a response, a transcript or someone who is speaking."""
-        is_streaming = time.monotonic() - self._active_at < _STALLED_AFTER_S
+        is_streaming = time.monotonic() - self._active_at < STALLED_AUDIO_S
         return bool(self._work) or (self._microphone.is_in_turn and is_streaming)
 
     async def run(self) -> None:
