@@ -103,7 +103,8 @@ class _StreamedReply(SpeechSink, ABC):
         """Runs the narration into the response. A failure aborts the connection."""
         async with self._stream as stream:
             try:
-                await narration.speak(text, self)
+                with context.raising_interruption():
+                    await narration.speak(text, self)
             except Exception as error:
                 self._write(self.encode_failure(context.fail(error)))
                 await stream.abort()  # voice clients ignore error events, and keep what they got

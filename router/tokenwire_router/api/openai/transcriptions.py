@@ -147,16 +147,16 @@ async def _send_events(
         text, languages = transcript.text, _languages(transcript)
         return event("done", transcript.segments, text=text, languages=languages, usage=usage)
 
-    duration_s = round(recording.duration_s, 3)
+    context, duration_s = request[CONTEXT], round(recording.duration_s, 3)
     async with ClientStream(request, sse.CONTENT_TYPE, lambda: heartbeat) as stream:
         stream.write(heartbeat, time.monotonic())
         try:
-            transcript = await recording.transcribe(send_delta)
-            size = _JSON_BYTES_PER_SEGMENT * len(transcript.segments)
-            ending = await offload(
-                size, lambda: done_event(transcript) + sse.DONE, request[CONTEXT].tenant
-            )
+            with context.raising_interruption():
+                transcript = await recording.transcribe(send_delta)
+                size = _JSON_BYTES_PER_SEGMENT * len(transcript.segments)
+                ending = await offload(size, lambda: done_event(transcript), context.tenant)
+            ending += sse.DONE
         except Exception as error:
-            ending = sse.event({"type": "error", **error_json(request[CONTEXT].fail(error))})
+            ending = sse.event({"type": "error", **error_json(context.fail(error))})
         await stream.end(ending)
     return stream.response
