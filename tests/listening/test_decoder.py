@@ -1,6 +1,7 @@
 """Files that the ffmpeg program wrote give their samples, and damaged ones an error."""
 
 import random
+import re
 import struct
 import tracemalloc
 from functools import cache
@@ -116,6 +117,42 @@ def test_joined_files_are_read_to_their_end():
         assert len(decode(joined)) / RATE == pytest.approx(4 * SECONDS, abs=0.7), names
 
 
+@pytest.mark.parametrize("first", ["wav", "rf64", "streamed wav"])
+def test_joined_wav_files_may_differ_in_format(first):
+    joined = encode(first) + encode("stereo") + encode("24-bit")
+    np.testing.assert_array_equal(decode(joined), np.tile(SOUND, 3))
+
+
+@pytest.mark.parametrize("name", ["aiff", "caf", "alac", "fragmented mp4", "wma"])
+def test_joined_files_that_cannot_be_read_whole_are_refused(name):
+    assert "end to end" in str(refusal(encode(name) * 2))
+
+
+def test_the_number_of_joined_files_is_bounded():
+    assert "over 1000 files" in str(refusal(to_wav(SOUND[:16]) * 1001))
+
+
+@pytest.mark.parametrize("data_size", [0, 32_000, len(WAV) - 44, 0x7FFF_F000, 0xFFFF_FFFF])
+@pytest.mark.parametrize("riff_size", [0, 32_036, len(WAV) - 8, 2 * len(WAV), 0xFFFF_FFFF])
+def test_a_whole_wav_is_read_whatever_sizes_its_header_has(riff_size, data_size):
+    header = struct.pack("<4sI32sI", b"RIFF", riff_size, WAV[8:40], data_size)
+    np.testing.assert_array_equal(decode(header + WAV[44:]), SOUND)
+
+
+@pytest.mark.parametrize("opening", [b"id3 " + struct.pack("<I", 20_000), b"ID3\3\0", b"APETAGEX"])
+def test_a_picture_after_a_wav_is_not_played(opening):
+    np.testing.assert_array_equal(decode(WAV + opening + random.Random(0).randbytes(20_000)), SOUND)
+
+
+def test_a_browsers_recording_may_end_at_any_byte():
+    """Its clusters have no size, and a page may send all that it has been given so far."""
+    cluster = re.compile(rb"(?<=\x1f\x43\xb6\x75)[\x40-\x7f].", re.S)
+    recording, num_clusters = cluster.subn(b"\x7f\xff", encode("webm with no duration"))
+    assert num_clusters > 1
+    assert len(decode(recording)) / RATE == pytest.approx(SECONDS, abs=0.1)
+    assert len(decode(recording[: len(recording) * 2 // 3])) / RATE == pytest.approx(6, abs=0.2)
+
+
 def test_what_follows_the_audio_is_no_damage():
     picture = random.Random(0).randbytes(20_000).replace(b"\xff", b"\0")
     for name in ("mp3", "mp3 with no length", "aac"):
@@ -147,7 +184,11 @@ def test_a_value_that_is_no_number_is_refused(value):
 
 
 @pytest.mark.parametrize(
-    "name", ["wav", "aiff", "flac", "mp3", "m4a with its index last", "webm", "mp4", "mkv"]
+    "name",
+    [
+        *("wav", "rf64", "aiff", "caf", "flac", "mp3", "m4a with its index last", "wma"),
+        *("webm", "webm with no duration", "opus", "vorbis", "mp4", "mkv"),
+    ],
 )
 def test_a_file_that_was_cut_short_is_refused(name):
     data = encode(name)

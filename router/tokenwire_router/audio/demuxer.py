@@ -4,7 +4,7 @@ A player skips what it cannot read. A transcript made that way would lack words,
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import av
@@ -16,6 +16,7 @@ from tokenwire_router.audio.containers import (
     open_container,
     without_id3_tag,
 )
+from tokenwire_router.audio.sizes import Piece, is_joined, split, stated_size
 from tokenwire_router.errors import Failure, Kind
 
 _MAX_LOST_S = 0.25  # joined and cut files have a frame or two that cannot be decoded
@@ -23,8 +24,7 @@ _MAX_FRAMING_BYTES = 512  # between two packets
 _TAGS = (b"ID3", b"TAG")  # which joined MP3 files have between their frames
 _LATER_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
 _MP3_FRAME_COUNT = re.compile(rb".{13,38}?(?:Xing|Info)\0{3}[\1\3\5\7\x09\x0b\x0d\x0f](.{4})", re.S)
-_UNKNOWN_WAV_SIZE = 0x7F00_0000  # from here up, what programs write that stream a WAV
-_MAX_TRAILING_BYTES = 4096
+_MAX_JOINED_FILES = 1000
 
 
 def bad_recording(message: str, code: str = "invalid_audio") -> Failure:
@@ -39,10 +39,16 @@ def read_frames(data: bytes) -> Iterator[av.AudioFrame | float]:
     """Yields the default track's frames, and the seconds of any pause in its timestamps."""
     if not data:
         raise bad_recording("The file is empty.")
-    data = without_id3_tag(data)
-    riff_size = int.from_bytes(data[4:8], "little") + 8 if data.startswith(b"RIFF") else len(data)
-    # A WAV's header is too modest if the writer never came back to it, or if files were joined.
-    options = {"ignore_length": "1"} if len(data) > riff_size + _MAX_TRAILING_BYTES else {}
+    seconds = 0.0
+    for index, piece in enumerate(split(without_id3_tag(data))):
+        if index == _MAX_JOINED_FILES:
+            raise bad_recording(f"The recording is made of over {_MAX_JOINED_FILES} files.")
+        seconds = yield from _read_piece(piece, seconds)
+
+
+def _read_piece(piece: Piece, start_s: float) -> Generator[av.AudioFrame | float, None, float]:
+    """Yields a piece's frames, and returns the time at which it ends."""
+    data, options = piece.data, {"ignore_length": "1"} if piece.is_understated else {}
     try:
         container = open_container(data, **options)
     except av.FFmpegError as error:
@@ -52,18 +58,25 @@ def read_frames(data: bytes) -> Iterator[av.AudioFrame | float]:
         if not (track := default_track(container)):
             raise bad_recording("The file has no audio track.")
         reader = _TrackReader(container, track)
+        if is_joined(data, reader.format):
+            raise bad_recording("The file is several files end to end. Send each by itself.")
         try:
             yield from reader.read()
         except av.FFmpegError as error:
-            raise damaged(reader.seconds, f"the rest cannot be read ({error.strerror})") from None
-        promised_s = reader.promised_seconds(data)
-        if data.startswith(b"RIFF") and riff_size < _UNKNOWN_WAV_SIZE:
-            promised_s = reader.seconds * riff_size / len(data)
-        if promised_s > reader.seconds + 2 * _MAX_LOST_S:
+            cause = f"the rest cannot be read ({error.strerror})"
+            raise damaged(start_s + reader.seconds, cause) from None
+        end_s = start_s + reader.seconds
+        promised_s = start_s + max(
+            reader.promised_seconds(data), reader.seconds / piece.share_present
+        )
+        if promised_s > end_s + 2 * _MAX_LOST_S:
             raise bad_recording(
                 f"The recording is damaged or cut short: it should have {promised_s:.1f} s, "
-                f"and only {reader.seconds:.1f} s can be read."
+                f"and only {end_s:.1f} s can be read."
             )
+        if stated_size(data, reader.format) > len(data):
+            raise damaged(end_s, "the file is cut short there")
+    return end_s
 
 
 class _TrackReader:
@@ -72,7 +85,7 @@ class _TrackReader:
     def __init__(self, container: InputContainer, track: av.AudioStream) -> None:
         self.seconds = 0.0
         self._container = container
-        self._format = container.format.name.partition(",")[0]
+        self.format = container.format.name.partition(",")[0]
         self._track = track
         self._any_track_end = self._longest_frame_s = 0.0
         self._due_at = (container.start_time or 0) / av.time_base  # the next frame's timestamp
@@ -84,7 +97,7 @@ class _TrackReader:
             if (framing := (packet.pos or 0) - num_packed) > num_framing:
                 num_passed_over, num_framing = framing - num_framing, framing
             num_packed += packet.size
-            if self._format == "matroska" and packet.pts is not None and packet.time_base:
+            if self.format == "matroska" and packet.pts is not None and packet.time_base:
                 end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
                 self._any_track_end = max(self._any_track_end, end)
             if packet.stream.index != self._track.index:
@@ -104,7 +117,7 @@ class _TrackReader:
                 yield frame
         if self._num_bad_bytes and not self._num_good_bytes:
             raise bad_recording(f"The file's audio cannot be decoded. Send {USUAL_FORMATS}.")
-        if self._format != "mp3":  # which may end in padding, lyrics or a picture
+        if self.format != "mp3":  # which may end in padding, lyrics or a picture
             self._check_loss()
 
     def _decode(self, packet: "av.Packet[Any]") -> list[av.AudioFrame]:
@@ -123,13 +136,13 @@ class _TrackReader:
 
     def promised_seconds(self, data: bytes) -> float:
         """The length that the file should have, or 0 where FFmpeg would only estimate one."""
-        if self._format == "matroska":  # whose duration is that of its longest track
+        if self.format == "matroska":  # whose duration is that of its longest track
             missing_s = (self._container.duration or 0) / av.time_base - self._any_track_end
             return self.seconds + missing_s
-        if self._format == "aac" and not _LATER_TAG.search(data):  # FFmpeg passes over its holes
+        if self.format == "aac" and not _LATER_TAG.search(data):  # FFmpeg passes over its holes
             return self.seconds * len(data.rstrip(b"\0")) / max(self._num_good_bytes, 1)
-        if self._format == "mp3" and (count := _MP3_FRAME_COUNT.match(data)):
+        if self.format == "mp3" and (count := _MP3_FRAME_COUNT.match(data)):
             return int.from_bytes(count[1]) * self._longest_frame_s
-        if self._format in ("aiff", "flac", "mov", "wv"):
+        if self.format in ("aiff", "flac", "mov", "wv"):
             return float((self._track.duration or 0) * (self._track.time_base or 0))
         return 0
