@@ -11,7 +11,7 @@ PARALLEL_PYTEST := $(PYTEST) --numprocesses 3 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits microphone realtime)
-EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech)
+EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech voice-agents)
 BENCHMARKS := $(addprefix bench-,conversation image limits live routing screenshots transcribe transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
@@ -55,9 +55,12 @@ TESTS_package := tests/packaging
 TESTS_pipecat := tests/speech/test_pipecat.py
 TESTS_scoring := -s tests/speech/test_scoring.py
 TESTS_speech := -s tests/speech/test_checkpoint.py
+TESTS_voice-agents := tests/voice_agents
 MARKER_speech := weights
+MARKER_voice-agents := voice_agents
 
 test-clients test-livekit test-pipecat: test-%: .venv-%/installed
+test-voice-agents: .venv-clients/installed .venv-livekit/installed .venv-pipecat/installed
 test-clients: export PATH := $(CURDIR)/.venv-clients/programs/bin:$(PATH)
 test-cluster: export CLUSTER := $(CLUSTER)
 test-cluster: export IMAGE := $(IMAGE)

@@ -55,9 +55,9 @@ def speech_worker(cluster, **timing):
     return replay_speech_worker(cluster, sequences, **timing)
 
 
-def add_voices(router, headers=None):
+def add_voices(router, headers=None, names=("alloy", "ash")):
     """The clients' default voices, which the replay engine could not design."""
-    for name in ("alloy", "ash"):
+    for name in names:
         reply = call(router, VOICES, {"name": name, "global_codes": REFERENCE_VOICE}, headers)
         assert reply.status == 200, reply.body
     return router
