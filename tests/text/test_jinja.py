@@ -32,22 +32,24 @@ def outcome(render, *arguments, **options):
         return type(error)
 
 
-def assert_renders_as_the_library_does(template, is_direct=True):
+def assert_renders_as_the_library_does(template, is_proven=True):
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=byte_fallback_tokenizer(), bos_token="<s>", eos_token="</s>"
     )
     tokenizer.chat_template = template
-    assert TemplateRunner(tokenizer).is_direct == is_direct
+    runner = TemplateRunner(tokenizer)
     # Some templates would print the present time.
     variables = {"add_generation_prompt": True, "enable_thinking": True, "date_string": "today"}
     prompts = []
     for messages, tools in (MESSAGES[1:2], []), (MESSAGES[:2], TOOLS), (MESSAGES, TOOLS):
-        prompts.append(outcome(TemplateRunner(tokenizer).run, messages, tools, variables))
+        runner.run_trial(messages, tools, variables)
+        prompts.append(outcome(runner.run, messages, tools, variables))
         # Only the later releases of the library repeat reasoning under this name by themselves.
         both = [m | {"thinking": "I will look."} if "tool_calls" in m else m for m in messages]
         render = tokenizer.apply_chat_template
         assert prompts[-1] == outcome(render, both, tools or None, tokenize=False, **variables)
     assert any("Is it cold?" in str(prompt) for prompt in prompts)
+    assert runner.is_proven == {template: is_proven}
 
 
 @pytest.mark.parametrize("name", CHAT_MODELS)
@@ -60,7 +62,15 @@ def test_our_templates(name):
 )
 def test_the_library_renders_if_its_private_function_fails_the_trial(monkeypatch, private):
     monkeypatch.setattr(jinja, "chat_template_utils", SimpleNamespace(**private))
-    assert_renders_as_the_library_does(CHAT_MODELS["hermes"].template, is_direct=False)
+    assert_renders_as_the_library_does(CHAT_MODELS["hermes"].template, is_proven=False)
+
+
+def test_one_trial_that_differs_turns_the_compiled_template_off(monkeypatch):
+    def miscompile(source, environment):
+        return environment.from_string(source.replace("tools | tojson", "tools"))
+
+    monkeypatch.setattr(jinja, "compile_template", miscompile)
+    assert_renders_as_the_library_does(CHAT_MODELS["hermes"].template, is_proven=False)
 
 
 def test_a_field_is_found_as_jinja_finds_it():

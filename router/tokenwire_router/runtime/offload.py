@@ -23,6 +23,7 @@ _INLINE_BYTES = 6 << 10
 _INLINE_CPU_S = 0.005
 _HUGE_BYTES = 1 << 20
 _PAUSE_S = 1e-5
+_CPU_S_PER_PAUSE = 0.0005
 
 _this_thread = threading.local()
 
@@ -34,11 +35,12 @@ class _Stopped(BaseException):
 class _Job(Generic[T]):
     """One attempt at some work, with the CPU time that it may take from its first checkpoint."""
 
-    __slots__ = ("_max_cpu_s", "_started_at", "work")
+    __slots__ = ("_max_cpu_s", "_pause_after_s", "_started_at", "work")
 
     def __init__(self, work: Callable[[], T], max_cpu_s: float) -> None:
         self.work: Callable[[], T] | None = work  # None once nobody waits for it
         self._max_cpu_s = max_cpu_s
+        self._pause_after_s = _INLINE_CPU_S
         self._started_at: float | None = None
 
     def run(self) -> T:
@@ -55,7 +57,8 @@ class _Job(Generic[T]):
             self._started_at = time.thread_time()
         elif not self.work or (spent_s := time.thread_time() - self._started_at) > self._max_cpu_s:
             raise _Stopped
-        elif spent_s > _INLINE_CPU_S:
+        elif spent_s > self._pause_after_s:
+            self._pause_after_s = spent_s + _CPU_S_PER_PAUSE
             time.sleep(_PAUSE_S)  # or the loop would wait 5 ms for the GIL after each system call
 
 

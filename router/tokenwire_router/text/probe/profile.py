@@ -65,10 +65,7 @@ def probe_model(
     """
 
     def render(messages: Messages, tools: Sequence[Json], variables: Json) -> str | None:
-        try:
-            return runner.run(messages, tools, {"add_generation_prompt": True, **variables})
-        except Exception:  # a template is a program, and may raise anything
-            return None
+        return runner.run_trial(messages, tools, {"add_generation_prompt": True, **variables})
 
     templates = tokenizer.chat_template or ""
     source = templates if isinstance(templates, str) else "".join(templates.values())

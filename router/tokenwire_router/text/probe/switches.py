@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
-
 from tokenwire_router.text.probe.samples import Render, user
+from tokenwire_router.text.prompt.jinja import RESERVED_VARIABLES
 from tokenwire_router.text.prompt.thinking import EFFORTS, NO_THINK, Switch, ThinkingControls
 from tokenwire_router.text.reply.dialects.syntax import Dialect, TurnMarks
 from tokenwire_router.typedefs import Json
@@ -25,7 +24,6 @@ _CODE = re.compile(r"\{[%{].*?[%}]\}", re.DOTALL)
 _STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _VARIABLE = re.compile(r"(?<![\w.|])[A-Za-z_]\w*(?![\w(.\[])")
 _COMPARED = re.compile(r"""(?:[=!]=|\bin)\s*[\[(]?((?:\s*['"][\w-]+['"],?)+)""")
-_GIVEN = {"add_generation_prompt", *PreTrainedTokenizerFast.SPECIAL_TOKENS_ATTRIBUTES}
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 _MOST_NAMES, _MOST_WORDS = 64, 32
 
@@ -37,7 +35,7 @@ class SwitchProbe:
         self._render = render
         self._source = source
         code = " ".join(_CODE.findall(source))
-        names = set(_VARIABLE.findall(_STRING.sub("", code))) - _GIVEN
+        names = set(_VARIABLE.findall(_STRING.sub("", code))) - RESERVED_VARIABLES
         self._names = sorted(names, key=lambda n: (not _OF_THINKING.search(n), n))[:_MOST_NAMES]
         words = re.findall(r"[\w-]+", " ".join(_COMPARED.findall(code)))
         self._words = [word for word in dict.fromkeys(words) if word not in _ROLES][:_MOST_WORDS]

@@ -1,11 +1,8 @@
 """Writes the prompt of a conversation with a model's chat template."""
 
-import inspect
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
-
-from transformers import PreTrainedTokenizerFast
 
 from tokenwire_router.conversation import Conversation, KnownImage, Tool, Turn
 from tokenwire_router.errors import bad_request, quoted, unsupported_because
@@ -17,7 +14,7 @@ from tokenwire_router.text.prompt.instructions import (
     describe_format,
     describe_tools,
 )
-from tokenwire_router.text.prompt.jinja import TemplateRunner
+from tokenwire_router.text.prompt.jinja import RESERVED_VARIABLES, TemplateRunner
 from tokenwire_router.text.prompt.messages import (
     Messages,
     join_parts,
@@ -30,12 +27,6 @@ from tokenwire_router.text.prompt.shield import Shield
 from tokenwire_router.text.prompt.tools import ToolFitter
 from tokenwire_router.typedefs import Json
 
-_RESERVED_VARIABLES = {
-    "messages",
-    "conversations",
-    *inspect.signature(PreTrainedTokenizerFast.apply_chat_template).parameters,
-    *PreTrainedTokenizerFast.SPECIAL_TOKENS_ATTRIBUTES,
-}
 _LONGEST_TURN_HEADER = 512
 _QUESTION = {"role": "user", "content": "Hi"}
 _ANY_TOOLS = template_tools([Tool("tool", "A tool.")])
@@ -138,7 +129,7 @@ class ChatTemplate:
         return found if (found := max(places, default=-1)) >= 0 else start
 
     def _check(self, messages: Messages, tools: list[Json], variables: Json) -> None:
-        for name in _RESERVED_VARIABLES.intersection(variables):
+        for name in RESERVED_VARIABLES.intersection(variables):
             message = f"chat_template_kwargs cannot set {quoted(name)}."
             raise bad_request(message, "chat_template_kwargs")
         if self._quirks.takes_tools:
