@@ -4,6 +4,9 @@ import json
 import logging
 import re
 import sys
+import time
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import click
@@ -13,19 +16,20 @@ LOG_FORMAT_FLAG = click.Option(
 )
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_NEEDS_QUOTES = re.compile(r"[^\w./:-]|^$")
+_NEEDS_NO_QUOTES = re.compile(r"[\w./:-]+").fullmatch
 _announcements = logging.getLogger("tokenwire")
 
 
 def start_logging(package: str, log_format: str) -> None:
     """Sends the log to standard error: `package` from INFO up, and libraries from WARNING up."""
+    _formatter.is_json = log_format == "json"
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+    handler.setFormatter(_formatter)
     logging.basicConfig(handlers=[handler])
     logging.getLogger(package).setLevel(logging.INFO)
 
     output = logging.StreamHandler(sys.stdout)
-    output.setFormatter(_JsonFormatter() if log_format == "json" else _BannerFormatter())
+    output.setFormatter(_formatter if _formatter.is_json else _BannerFormatter())
     _announcements.handlers, _announcements.propagate = [output], False
     _announcements.setLevel(logging.INFO)
 
@@ -39,23 +43,39 @@ def announce(address: str, advice: str = "") -> None:
 
 
 def log_fields(log: logging.Logger, message: str, fields: dict[str, Any]) -> None:
-    """Logs `message` at INFO with structured fields. Those that are None are left out."""
-    log.info(message, extra={"fields": {k: v for k, v in fields.items() if v is not None}})
+    """Logs `message` at INFO with structured fields. Those that are None are left out.
+
+    Each request has such a line, so it skips `logging`'s record, which costs more than the line.
+    """
+    if log.isEnabledFor(logging.INFO):
+        line = _formatter.write(time.time(), "INFO", log.name, message, fields)
+        with suppress(OSError):  # a full disk or a closed pipe must fail no request
+            sys.stderr.write(f"{line}\n")
 
 
-class _TextFormatter(logging.Formatter):
-    """Writes a record as one line, with its fields as `key=value`."""
+class _Formatter(logging.Formatter):
+    """Writes a record as one line: a JSON object, or text with its fields as `key=value`."""
+
+    is_json = False
 
     def format(self, record: logging.LogRecord) -> str:
-        line = f"{self.formatTime(record)} {record.levelname} {record.name}: {record.getMessage()}"
-        for key, value in getattr(record, "fields", {}).items():
-            needs_quotes = isinstance(value, str) and _NEEDS_QUOTES.search(value)
-            line += f" {key}={json.dumps(value) if needs_quotes else value}"
-        lines = [line]
-        if record.exc_info:
-            lines += self.formatException(record.exc_info).split("\n")
+        head = record.created, record.levelname, record.name, record.getMessage()
+        traceback = self.formatException(record.exc_info) if record.exc_info else None
+        if self.is_json or not traceback:
+            return self.write(*head, {"traceback": traceback})
         # Indented, a traceback's lines cannot pass for log lines of their own.
-        return "\n    ".join(_UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], text) for text in lines)
+        return "\n    ".join([self.write(*head, {}), *map(_escape, traceback.split("\n"))])
+
+    def write(self, at: float, level: str, name: str, message: str, fields: dict[str, Any]) -> str:
+        if self.is_json:
+            head = {"time": round(at, 3), "level": level, "logger": name, "message": message}
+            return json.dumps(head | {k: v for k, v in fields.items() if v is not None})
+        line = f"{_local_time(int(at))},{int(at % 1 * 1000):03} {level} {name}: {_escape(message)}"
+        for key, value in fields.items():
+            if value is not None:
+                is_plain = not isinstance(value, str) or _NEEDS_NO_QUOTES(value)
+                line += f" {key}={value if is_plain else _escape(json.dumps(value))}"
+        return line
 
 
 class _BannerFormatter(logging.Formatter):
@@ -66,17 +86,13 @@ class _BannerFormatter(logging.Formatter):
         return f"\n{record.getMessage()}\n\n{advice}" if advice else record.getMessage()
 
 
-class _JsonFormatter(logging.Formatter):
-    """Writes a record as one JSON object."""
+_formatter = _Formatter()
 
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": round(record.created, 3),
-            "level": record.levelname,
-            "logger": record.name,
-            "message": record.getMessage(),
-            **getattr(record, "fields", {}),
-        }
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line)
+
+def _escape(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda char: ascii(char[0])[1:-1], text)
+
+
+@lru_cache(maxsize=1)
+def _local_time(seconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -27,7 +27,11 @@ def read(spec, pieces, **ending):
     parser = ReplyParser(spec)
     events = []
     for piece in pieces:
-        events += [piece] if parser.is_plain_content(piece) else parser.feed(piece)
+        if parser.is_plain(piece):
+            parser.count([piece], 1)
+            events.append(piece)
+        else:
+            events += parser.feed(piece)
     events += parser.finish(**ending)
     section, texts = CONTENT, {REASONING: "", CONTENT: ""}
     for event in events:

@@ -34,7 +34,7 @@ STREAMED = {
     "chat": lambda: ChatWriter({}, 0, False),
     "completion": lambda: CompletionWriter({}, 0, False),
     "message": lambda: MessageWriter({}, SimpleNamespace(prompt_tokens=1)),
-    "response": lambda: ResponseWriter(Response("m", {}, Toolbox([]))),
+    "response": lambda: ResponseWriter(Response("m", {}, Toolbox([]), False)),
 }
 
 

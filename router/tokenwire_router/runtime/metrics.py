@@ -5,6 +5,9 @@ Labels hold only routes, outcomes, and the names of models, workers and tenants 
 
 import asyncio
 import time
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram, Info
 
@@ -13,6 +16,8 @@ from tokenwire_router.context import RequestContext
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _LAG_PROBE_S = 0.5
+_TOKEN_KINDS = "prompt", "cached", "output"
+_MAX_CACHED_SERIES = 1024  # looking one up by its labels costs more than adding to it
 
 
 def _seconds(name: str, description: str, *labels: str) -> Histogram:
@@ -60,44 +65,59 @@ _BY_MODEL = (
 def observe(context: RequestContext, outcome: str) -> None:
     """Records a request that has ended."""
     model = context.model or ""
-    _REQUESTS.labels(context.route, model, outcome).inc()
+    _series(_REQUESTS, context.route, model, outcome).inc()
     if context.tenant:
-        _TENANT_REQUESTS.labels(context.tenant, outcome).inc()
+        _series(_TENANT_REQUESTS, context.tenant, outcome).inc()
     if not model:
         return
-    for kind, count in (
-        ("prompt", context.prompt_tokens),
-        ("cached", context.cached_tokens),
-        ("output", context.output_tokens),
-    ):
-        _TOKENS.labels(model, kind).inc(count)
-        _TENANT_TOKENS.labels(context.tenant, kind).inc(count)
-    _HEARTBEATS.labels(model).inc(context.num_heartbeats)
-    _FAILOVERS.labels(model).inc(context.num_failovers)
-    _UNDERRUNS.labels(model).inc(context.num_underruns)
-    _STUCK.labels(model).inc(context.num_stuck_sentences)
-    _UNREAD_CALLS.labels(model).inc(context.num_damaged_calls)
+    for name, counter in _counters(model, context.tenant):
+        if count := getattr(context, name):
+            counter.inc(count)
     for histogram, happened_at in (
         (_FIRST_BYTE, context.first_byte_at),
         (_FIRST_TOKEN, context.first_token_at),
         (_FIRST_AUDIO, context.first_audio_at),
     ):
         if happened_at:
-            histogram.labels(model).observe(happened_at - context.started_at)
+            _series(histogram, model).observe(happened_at - context.started_at)
     if context.num_writes and context.output_tokens:
-        _TOKENS_PER_WRITE.labels(model).observe(context.output_tokens / context.num_writes)
+        _series(_TOKENS_PER_WRITE, model).observe(context.output_tokens / context.num_writes)
+
+
+@lru_cache(_MAX_CACHED_SERIES)
+def _series(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)
+
+
+@lru_cache(_MAX_CACHED_SERIES)
+def _counters(model: str, tenant: str) -> list[tuple[str, Counter]]:
+    """The name of each count in a request's context, with a series that adds it up."""
+    return [
+        *((f"{kind}_tokens", _TOKENS.labels(model, kind)) for kind in _TOKEN_KINDS),
+        *((f"{kind}_tokens", _TENANT_TOKENS.labels(tenant, kind)) for kind in _TOKEN_KINDS),
+        ("num_heartbeats", _HEARTBEATS.labels(model)),
+        ("num_failovers", _FAILOVERS.labels(model)),
+        ("num_underruns", _UNDERRUNS.labels(model)),
+        ("num_stuck_sentences", _STUCK.labels(model)),
+        ("num_damaged_calls", _UNREAD_CALLS.labels(model)),
+    ]
 
 
 def forget_model(name: str) -> None:
     """Removes the series of a model that is no longer served."""
-    for metric in _BY_MODEL:
-        metric.remove_by_labels({"model": name})
+    _forget(_BY_MODEL, {"model": name})
 
 
 def forget_tenant(name: str) -> None:
     """Removes the series of a tenant that has no key any more."""
-    for metric in (_TENANT_REQUESTS, _TENANT_TOKENS):
-        metric.remove_by_labels({"tenant": name})
+    _forget((_TENANT_REQUESTS, _TENANT_TOKENS), {"tenant": name})
+
+
+def _forget(metrics: Iterable[Counter | Histogram], labels: dict[str, str]) -> None:
+    for metric in metrics:
+        metric.remove_by_labels(labels)
+    _series.cache_clear()
+    _counters.cache_clear()
 
 
 async def watch_loop_lag() -> None:

@@ -1,5 +1,7 @@
 """Sorts the text of a reply into reasoning, content and tool calls, as it comes."""
 
+from collections.abc import Iterable
+
 from tokenwire_router.text.reply.decoder import NO_MARK_TOKENS, MarkTokens
 from tokenwire_router.text.reply.dialects.reader import DialectReader
 from tokenwire_router.text.reply.dialects.response_template import TemplateReader
@@ -16,12 +18,12 @@ class ReplyParser:
     A scanner passes the text to the reader of the model's format, which fills `sections`.
     """
 
-    __slots__ = ("_max_spaces", "_reader", "_scanner", "_thought", "find_mark", "sections")
+    __slots__ = ("_max_spaces", "_reader", "_scanner", "_thought", "mark_finders", "sections")
 
     def __init__(self, spec: ReplySpec, tokens: MarkTokens = NO_MARK_TOKENS) -> None:
-        # Finds what may begin a mark in plain content. `ALWAYS` matches any text, so that outside
-        # plain content no text can skip the parser.
-        self.find_mark: Find = ALWAYS
+        # These find what may begin a mark in plain content or reasoning. `ALWAYS` matches any text,
+        # so that elsewhere no text can skip the parser.
+        self.mark_finders: tuple[Find, ...] = (ALWAYS,)
         self.sections = SectionBuilder(stops_at_first_call=not spec.allows_parallel_calls)
         self._reader = _new_reader(spec, self.sections, tokens)
         # The reasoning that the prompt opened, which may turn out to be the answer.
@@ -38,21 +40,30 @@ class ReplyParser:
         """Whether the text so far ends in what may be the start of a mark."""
         return bool(self._scanner.num_held)
 
-    def is_plain_content(self, text: str) -> bool:
-        """Whether `feed` would return `text` as content, and change nothing."""
-        return self.find_mark(text) is None and text[-1:].strip() != ""
+    def is_plain(self, text: str) -> bool:
+        """Whether `feed` would return `text` as it is, and change no more than `count` does."""
+        return text[-1:].strip() != "" and not any(find(text) for find in self.mark_finders)
+
+    def count(self, events: Iterable[Event], num_tokens: int) -> None:
+        """Takes note of tokens that may be reasoning. Plain ones need no more than this."""
+        if self.sections.is_reasoning:
+            self.sections.num_reasoning_tokens += num_tokens
+            if self._thought is not None:
+                self._thought += events
 
     def feed(self, text: str) -> list[Event]:
         scanner, sections = self._scanner, self.sections
         if text:
             scanner.feed(text)
-            is_flowing = sections.flowing is CONTENT
-            self.find_mark = scanner.bypass_to(sections.write_content) if is_flowing else ALWAYS
+            if sections.flowing is CONTENT:
+                self.mark_finders = scanner.bypass_to(sections.write_content)
+            elif sections.flowing:
+                self.mark_finders = scanner.bypass_to(sections.write_reasoning)
+            else:
+                self.mark_finders = (ALWAYS,)
         events, sections.events = sections.events, []
         if sections.is_reasoning:
-            sections.num_reasoning_tokens += 1
-            if self._thought is not None:
-                self._thought += events
+            self.count(events, 1)
         return events
 
     def release_space(self) -> list[Event]:

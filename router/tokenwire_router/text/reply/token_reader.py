@@ -33,16 +33,17 @@ class TokenTables:
         self.marks = MarkTokens(mark_ids)
         needed = shown_tokens | {n: text for text, n in mark_ids.items()}
         self.token_texts = needed | dict.fromkeys(end_token_ids, "")  # overrides, for a decoder
-        # By what the parser is looking for, if there is a parser.
-        self.known_texts: dict[Find | None, dict[int, str]] = defaultdict(dict)
+        # By whether they are reasoning, and what the parser is looking for.
+        self.known_texts: dict[tuple[bool, tuple[Find, ...]], dict[int, str]] = defaultdict(dict)
 
 
 class TokenReader:
     """Turns each token into events: through the decoder, the parser and the stop strings.
 
     The stages are idle when they hold nothing back. A token that finds them idle, comes out as
-    content and leaves them idle would do the same again. So while they are idle, `known_texts` has
-    the text of such tokens, and these need not be fed. That is the reply's one fast path.
+    content or reasoning and leaves them idle would do the same again. So while they are idle,
+    `known_texts` has the text of such tokens, and these need not be fed. That is the reply's one
+    fast path.
     """
 
     __slots__ = ("_decoder", "_parser", "_stops", "_tables", "known_texts", "sections")
@@ -70,7 +71,7 @@ class TokenReader:
         """The events that one more token makes final. Feed no more once the sections are closed."""
         decoder, parser, stops, known = self._decoder, self._parser, self._stops, self.known_texts
         text = decoder.feed(token_id)
-        is_content = known is not NO_TEXTS and (not parser or parser.is_plain_content(text))
+        is_plain = known is not NO_TEXTS and (not parser or parser.is_plain(text))
         events: list[Event] = parser.feed(text) if parser else [text] if text else []
         if decoder.has_breaks:
             events = _without_breaks(events)
@@ -80,14 +81,22 @@ class TokenReader:
             if is_last_early_token and parser:
                 stops.exempt_held(parser.num_held)
 
-        find_mark = parser.find_mark if parser else None
-        is_idle = find_mark is not ALWAYS and decoder.is_idle and (not stops or stops.is_idle)
-        self.known_texts = self._tables.known_texts[find_mark] if is_idle else NO_TEXTS
-        if is_content and self.known_texts is known and events == [text]:
+        finders = parser.mark_finders if parser else ()
+        if ALWAYS in finders or not decoder.is_idle or (stops and not stops.is_idle):
+            self.known_texts = NO_TEXTS
+            return events
+        state, tables = (self.sections.is_reasoning, finders), self._tables.known_texts
+        if is_plain and tables[state] is known and events == [text]:
             if len(known) == _MAX_KNOWN_TEXTS:
-                known.clear()
+                known = tables[state] = {}  # others may yet `count` by the old one
             known[token_id] = text
+        self.known_texts = tables[state]
         return events
+
+    def count(self, token_ids: Sequence[int]) -> None:
+        """Takes note of known tokens that were not fed. Only reasoning needs this."""
+        if self._parser:
+            self._parser.count(map(self.known_texts.__getitem__, token_ids), len(token_ids))
 
     @property
     def holds_text(self) -> bool:

@@ -84,6 +84,7 @@ class Scanner:
     __slots__ = (
         "_at",
         "_find",
+        "_inner",
         "_kept",
         "_kept_from",
         "_reading",
@@ -103,6 +104,7 @@ class Scanner:
         # While the reader only copies text, a piece in which `_find` sees nothing bypasses it.
         self._find: Find = ALWAYS
         self._write: Write = discard
+        self._inner: Scanner | None = None  # the scanner that it copies to, if any
         self._reading = self._run(read)
 
     def feed(self, piece: str) -> None:
@@ -115,9 +117,13 @@ class Scanner:
             self._text, self._at = self._text[start:] + piece, self._at - start
             next(self._reading, None)
 
-    def bypass_to(self, write: Write) -> Find:
-        """A search that finds nothing in a piece which `feed` would now just pass to `write`."""
-        return self._find if self._write == write and self._kept is None else ALWAYS
+    def bypass_to(self, write: Write) -> tuple[Find, ...]:
+        """Searches that find nothing in a piece which `feed` would now just pass to `write`."""
+        if self._kept is not None:
+            return (ALWAYS,)
+        if self._inner:
+            return self._find, *self._inner.bypass_to(write)
+        return (self._find if self._write == write else ALWAYS,)
 
     def finish(self, *, is_cut: bool) -> None:
         self.has_ended, self.is_cut = True, is_cut
@@ -127,6 +133,8 @@ class Scanner:
         """Drops the reader where it is. While it waits, it holds the scanner in a cycle."""
         self._reading.close()
         self._write = discard
+        if self._inner:
+            self._inner.close()
 
     def _run(self, read: Callable[["Scanner"], Reading[object]]) -> Reading[None]:
         yield from read(self)
@@ -145,6 +153,14 @@ class Scanner:
                 self._find, self._write = marks.find, write
             yield
             self._find = ALWAYS
+
+    def pass_until(self, marks: MarkPattern, inner: "Scanner") -> Reading[Match | None]:
+        """Feeds `inner` the text up to the first of `marks`, and ends it there."""
+        self._inner = inner
+        found = yield from self.until(marks, inner.feed)
+        self._inner = None
+        inner.finish(is_cut=bool(found) or self.is_cut)
+        return found
 
     def _search(self, marks: MarkPattern) -> tuple[int, Match | None]:
         """Where the first mark is, or where one may yet turn out to be."""

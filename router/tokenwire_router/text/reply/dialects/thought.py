@@ -41,9 +41,7 @@ class Thought:
         """Reads past the closing mark, and returns whether that came. `layout` is not content."""
         sections = self._sections
         if self._tools:
-            inside = Scanner(self._read_drafts)
-            closer = yield from scanner.until(closing, inside.feed)
-            inside.finish(is_cut=bool(closer) or scanner.is_cut)
+            closer = yield from scanner.pass_until(closing, Scanner(self._read_drafts))
         else:
             closer = yield from scanner.until(closing, sections.write_reasoning)
         are_offered = bool(self._drafts) and all(name in self._tools for name, _ in self._drafts)
@@ -62,7 +60,10 @@ class Thought:
         return bool(closer)
 
     def _read_drafts(self, scanner: Scanner) -> Reading[None]:
-        while found := (yield from scanner.until(self._clues, self._write)):
+        while True:
+            write = self._write if self._held else self._sections.write_reasoning
+            if not (found := (yield from scanner.until(self._clues, write))):
+                return
             scanner.keep()
             try:
                 drafts = yield from self._try_calls(scanner, found)
