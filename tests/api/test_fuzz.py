@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from tests.support.agents import agent_body
+from tests.support.audio import to_wav, tone
 from tests.support.clients import (
     CHAT,
     COMPLETIONS,
@@ -17,7 +18,9 @@ from tests.support.clients import (
     call,
     chat_body,
 )
+from tests.support.recordings import TRANSCRIPTIONS, upload
 from tests.support.speech import REFERENCE_VOICE, SPEECH, VOICES, speech_body
+from tests.support.whisper import END, whisper_folder
 from tokenwire_router.api.anthropic.messages import MessagesRequest
 from tokenwire_router.api.app import create_app
 from tokenwire_router.api.openai.chat import ChatRequest
@@ -25,6 +28,7 @@ from tokenwire_router.api.openai.completions import CompletionRequest
 from tokenwire_router.api.openai.responses import ResponsesRequest
 from tokenwire_router.api.openai.speech import CreateSpeechRequest
 from tokenwire_router.api.openai.tokenize import DetokenizeRequest, TokenizeRequest
+from tokenwire_router.api.openai.transcription_fields import TranscriptionFields
 from tokenwire_router.api.openai.voices import VoiceRequest
 
 # Each route's request types, and a good request to spoil.
@@ -39,10 +43,11 @@ POSTS = {
     SPEECH: ([CreateSpeechRequest], speech_body()),
     VOICES: ([VoiceRequest], {"name": "fuzzed", "global_codes": REFERENCE_VOICE}),
 }
+FORMS = [TRANSCRIPTIONS, TRANSCRIPTIONS.replace("transcriptions", "translations")]
 ROUTES = [
     (route.method, route.resource.canonical)
     for route in create_app(None).router.routes()
-    if route.method != "HEAD"
+    if route.method != "HEAD" and route.resource.canonical not in FORMS
 ]
 
 STRINGS = [
@@ -153,6 +158,25 @@ def test_every_route(speaking_router, method, path):
         for text in map(quote, STRINGS):
             status_of(speaking_router, method, path.replace("{name}", text) + f"?{text}=%ff")
     assert "Traceback" not in speaking_router.log
+
+
+def test_the_routes_that_take_a_form(cluster):
+    router = cluster.router([cluster.replay_worker([[END]], model=whisper_folder())])
+    fuzzer, file, statuses = Fuzzer(0), to_wav(tone(0.2)), Counter()
+    for _ in range(150):
+        form = {}
+        for name, value in fuzzer.body([TranscriptionFields], {}).items():
+            if isinstance(value, dict):
+                form |= {f"{name}[{key}]": str(each) for key, each in value.items()}
+            elif isinstance(value, list):
+                form[f"{name}[]"] = list(map(str, value))
+            else:
+                form[name] = str(value).lower()
+        reply = upload(router, file, fuzzer.choice(FORMS), **form)
+        assert reply.status_code == 200 or 400 <= reply.status_code < 500, (form, reply.text)
+        statuses[reply.status_code] += 1
+    assert min(statuses[200], statuses[400]) > statuses.total() / 10, statuses
+    assert "Traceback" not in router.log
 
 
 @pytest.mark.slow

@@ -21,7 +21,8 @@ def test_the_model_is_described(client):
     assert (model.engine, model.context_length, model.vocab_size) == (ENGINE, 8192, 49_152)
     assert model.end_token_ids == [END]
     assert model.capacity >= 16
-    assert set(model.features) == set(pb.Feature.values()) - {pb.FEATURE_UNSPECIFIED}
+    lacking = set(pb.Feature.values()) - set(model.features)
+    assert lacking == {pb.FEATURE_UNSPECIFIED, pb.FEATURE_IMAGES}  # this model reads only text
 
 
 def test_greedy_output_equals_generate_as_requests_join_and_leave(client, reference, tokenizer):

@@ -123,7 +123,11 @@ def optional_fields_in_lists(kind, is_in_list=False, parents=()):
     if isinstance(kind, inspect.StructType) and kind.cls not in parents:
         for field in kind.fields:
             if is_in_list and not field.required:
-                yield f"{kind.cls.__name__}.{field.name}", field.type
+                is_described = isinstance(field.type, inspect.Metadata)
+                yield (
+                    f"{kind.cls.__name__}.{field.name}",
+                    field.type.type if is_described else field.type,
+                )
             yield from optional_fields_in_lists(field.type, is_in_list, (*parents, kind.cls))
     elif isinstance(kind, inspect.ListType):
         yield from optional_fields_in_lists(kind.item_type, True, parents)

@@ -9,6 +9,7 @@ from llguidance import LLMatcher, LLTokenizer
 from tests.support.conversations import conversation
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.core.grammars import GrammarRequest
+from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.text.reply.sections import CONTENT
 from tokenwire_router.text.reply.token_reader import TokenReader
 
@@ -26,7 +27,7 @@ async def find_grammar(family, **fields):
         vocab_size=1 << 20, end_token_ids=end_ids(family), features=[pb.FEATURE_RESUMED_GRAMMAR]
     )
     version = SimpleNamespace(model=model, tokenizer=tokenizer, vocabulary_key=family)
-    request = SimpleNamespace(ignore_eos=False, min_tokens=0)
+    request = TextRequest(model="m", prompt=asked, num_bytes=0)
     return await GrammarRequest(version, request, asked, spec).find(), spec
 
 
