@@ -2,9 +2,18 @@
 
 import secrets
 
+from benchmarks.limits.edges import beside_agent
 from benchmarks.limits.loads import at_once
 from tests.support.clients import CHAT, chat_body
-from tests.support.image_requests import chat_part, new_picture, screenshots, seeing_worker, user
+from tests.support.image_requests import (
+    SEEING_MODEL,
+    chat_part,
+    new_picture,
+    screenshots,
+    seeing_worker,
+    user,
+)
+from tokenwire_protos.v1 import worker_pb2 as pb
 
 
 def start_seeing_worker(cluster):
@@ -35,4 +44,28 @@ def many_short_questions(router, scale):
     )
 
 
-IMAGE_LOADS = [largest_images, most_images, many_short_questions]
+def _over_grpc(router, images, count):
+    prompt_ids = SEEING_MODEL.encode("<image>")
+    data = pb.GenerateRequest(model="seeing", prompt_ids=prompt_ids).SerializeToString()
+    return beside_agent(router, data + images, int(count))
+
+
+def largest_images_over_grpc(router, scale):
+    """30 gRPC calls with an image of 16 MB"""
+    request = pb.GenerateRequest(images=[{"data": file} for file in _files(1, 16_000_000 * scale)])
+    return _over_grpc(router, request.SerializeToString(), 30 * scale)
+
+
+def empty_images_over_grpc(router, scale):
+    """30 gRPC calls with 8 million empty images"""
+    empty = pb.GenerateRequest(images=[{}]).SerializeToString()
+    return _over_grpc(router, empty * int(8_000_000 * scale), 30 * scale)
+
+
+IMAGE_LOADS = [
+    largest_images,
+    most_images,
+    many_short_questions,
+    largest_images_over_grpc,
+    empty_images_over_grpc,
+]

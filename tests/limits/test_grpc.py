@@ -45,6 +45,16 @@ def test_resumed_tokens_must_fit_the_context_and_the_message(router, num_tokens,
     assert router.num_workers == 2  # no link was reset
 
 
+@pytest.mark.parametrize("field", ["images", "allowed_ranges"])
+def test_a_flood_of_empty_entries_is_refused_before_it_is_parsed(channel, field):
+    unknown = b"\xf9\x07" + b"\xff" * 8 + b"\xfd\x07" + b"\xff" * 4 + b"\xfb\x07\xfc\x07"
+    head = floods.encoded_request("short", 1) + unknown  # so it has fields of every wire type
+    data = head + pb.GenerateRequest(**{field: [{}]}).SerializeToString() * 1_000_000
+    responses = channel.unary_stream(floods.GENERATE)(data, timeout=TIMEOUT_S)
+    assert responses.code() is grpc.StatusCode.INVALID_ARGUMENT
+    assert "limit of 16384 fields" in responses.details()
+
+
 @pytest.mark.parametrize("method", [floods.GENERATE, SPEAK])
 @pytest.mark.parametrize("messages", [[b"\xff\xff"], []], ids=["malformed", "missing"])
 def test_a_bad_message_is_the_clients_fault(router, channel, method, messages):

@@ -250,6 +250,18 @@ class TestTokenIdsOverGrpc:
         assert_shown(stage.worker, file, file)
         assert image_traffic(stage.worker)[0] == before + len(file)
 
+    def test_images_that_exceed_one_message_are_sent_ahead(self, stage, stub):
+        files = [new_picture() + bytes(16_000_000) for _ in range(2)]
+        with pytest.raises(grpc.RpcError) as refusal:
+            self.generate(stub, *({"data": file} for file in files), prompt="<image><image>")
+        assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+        named = [{"digest": digest_image(file)} for file in files]
+        stub.MeasureImages(pb.MeasureImagesRequest(images=[{"data": files[0]}]))
+        stub.MeasureImages(pb.MeasureImagesRequest(images=[named[0], {"data": files[1]}]))
+        assert self.generate(stub, *named, prompt="<image><image>")[-1].finish_reason
+        assert_shown(stage.worker, *files)
+
     @pytest.mark.parametrize(
         ("image", "prompt", "status"),
         [

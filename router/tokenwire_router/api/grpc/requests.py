@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from tokenwire_common.rpc_server import RpcContext
 from tokenwire_router.context import RequestContext
 from tokenwire_router.errors import Failure, Kind, bad_request
+from tokenwire_router.runtime.bounded_protobuf import parse_message
 from tokenwire_router.runtime.budget import ByteBudget
 from tokenwire_router.runtime.fair_semaphore import FairSemaphore
 from tokenwire_router.runtime.limits import (
@@ -56,7 +57,7 @@ async def receive_request(
     if not isinstance(data, bytes):
         raise bad_request("The call ended without a request.")
     budget.hold(context, _COPIES * len(data))
-    return await offload(len(data), lambda: shape.FromString(data), context.tenant)
+    return await offload(len(data), lambda: parse_message(data, shape), context.tenant)
 
 
 async def _read(budget: ByteBudget, context: RequestContext, rpc: RpcContext) -> object:
