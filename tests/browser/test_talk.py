@@ -130,6 +130,17 @@ def test_escape_interrupts_a_reply_and_frees_its_worker(page, router, writers, o
     expect(page.locator("#talk-state")).to_have_text("Listening")
 
 
+def test_a_reply_that_had_not_begun_when_the_user_went_on_leaves_no_message(
+    page, cluster, hearer, microphone
+):
+    slow = cluster.replay_worker([encode(ANSWER)], name="slow", prefill_s=600)
+    sound = (silence(1.5, RATE) + voice(1, rate=RATE)) * 2 + silence(120, RATE)
+    microphone.write_bytes(to_wav(from_pcm(sound)))
+    start_talking(page, cluster.router([hearer, slow]), "slow")
+    expect(page.locator("#requests .state")).to_have_text(["running", "interrupted"])
+    expect(page.locator("#turns > li")).to_have_class(["user", "user", "assistant"])
+
+
 def test_a_lost_connection_ends_the_conversation_and_says_so(
     page, cluster, hearer, writers, one_turn
 ):

@@ -89,6 +89,7 @@ export class Turn {
   interrupt({ cancels }) {
     if (!this.#stop("Interrupted.")) return;
     this.#timeline?.stop("interrupted");
+    if (!cancels && this.#reply?.isEmpty) this.#reply.remove(); // the user had only paused
     if (!this.#isResponding) this.#truncate();
     else if (cancels) this.#session.send("response.cancel");
   }
