@@ -109,6 +109,7 @@ class Conversation(Struct, kw_only=True):
     add_generation_prompt: bool = True
     continue_final_message: bool = False  # the reply goes on from the last turn's text
     add_special_tokens: bool = False
+    is_kept: bool = False  # by a session, whose client does not send the earlier turns again
     images: Sequence[Image] = ()  # all that the turns came with
     asked_image: Image | None = None  # that of a plain question, which only seeing can answer
 

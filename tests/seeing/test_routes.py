@@ -215,6 +215,24 @@ class TestRealtime:
             talk.send("conversation.item.create", item=user(item_part, file, "x" * (1 << 20)))
             assert talk.expect("error")["error"]["code"] == "request_too_large"
 
+    def test_an_item_shows_where_its_images_are_without_their_data(self, stage):
+        with text_session(stage.router, "replay") as talk:
+            talk.send("conversation.item.create", item=user(item_part, new_picture(), "Well?"))
+            content = talk.expect("conversation.item.added")["item"]["content"]
+        assert content == [{"type": "input_image"}, item_part("Well?")]
+
+    def test_a_bad_image_is_refused_and_the_session_goes_on(self, stage):
+        link = {"type": "input_image", "image_url": "file:///cat.png"}
+        with text_session(stage.router, "replay") as talk:
+            talk.send("conversation.item.create", item=user(item_part, link))
+            assert "fetches no link" in talk.expect("error")["error"]["message"]
+            talk.add({"type": "message"} | user(item_part, b"plain text"))
+            refusal = talk.respond()[-1]["response"]["status_details"]["error"]
+            assert "not a PNG" in refusal["message"]
+            talk.add({"type": "message"} | user(item_part, good := new_picture()))
+            assert talk.respond()[-1]["response"]["status"] == "completed"
+        assert_shown(stage.worker, good)
+
     def test_the_oldest_images_make_room_for_new_ones(self, stage):
         files = [new_picture() for _ in range(32)]
         with text_session(stage.router, "replay") as talk:

@@ -28,6 +28,7 @@ _NOT_FETCHED = (
     "This server fetches no link and keeps no file. Send the image itself, in base64: as a "
     "'data:image/png;base64,...' URL, or in a source of the type 'base64'."
 )
+_NOT_A_DATA_URL = f"The image's url is not a data URL in base64. {_NOT_FETCHED}"
 
 
 class BadImage(Exception):
@@ -50,6 +51,12 @@ def identify_images(conversation: Conversation) -> tuple[Conversation, dict[byte
     return replace_images(conversation, identify), files
 
 
+def check_is_not_link(url: str, param: str) -> None:
+    """Refuses a link at once, where an image is taken long before it is read."""
+    if url and not _DATA_URL.match(url):
+        raise bad_request(_NOT_A_DATA_URL, param)
+
+
 def read_image(image: Image) -> bytes:
     """Decodes an image's base64, also if that is wrapped, unpadded or made safe for a URL."""
     text = image.source
@@ -58,7 +65,7 @@ def read_image(image: Image) -> bytes:
     elif image.form == "file_id":
         raise BadImage(f"The image is given as a file_id. {_NOT_FETCHED}")
     elif image.form == "url" and text:
-        raise BadImage(f"The image's url is not a data URL in base64. {_NOT_FETCHED}")
+        raise BadImage(_NOT_A_DATA_URL)
     if not text:
         raise BadImage(f"The content of the type {quoted(image.type)} holds no image.")
     with suppress(msgspec.ValidationError):
@@ -75,23 +82,25 @@ def read_image(image: Image) -> bytes:
 def replace_images(conversation: Conversation, change: Callable[[Part], Part]) -> Conversation:
     """Copies a conversation, with each part changed. `change` raises `BadImage` for a bad one.
 
-    That is refused, unless a tool gave it. The client cannot mend that, and would send it again
-    with every later turn, so it becomes a note to the model.
+    That is refused, unless a tool gave it or a session keeps it from an earlier turn. It would then
+    end every later turn too, so it becomes a note to the model.
     """
 
-    def in_result(part: Part) -> Part:
+    def change_or_note(part: Part) -> Part:
         try:
             return change(part)
         except BadImage as error:
             return f"[An image was left out. {str(error).removesuffix(_NOT_FETCHED).strip()}]"
 
     def changed(result: ToolResult) -> ToolResult:
-        return replace(result, parts=[in_result(part) for part in result.parts])
+        return replace(result, parts=[change_or_note(part) for part in result.parts])
 
     def changed_turn(turn: Turn) -> Turn:
         calls = [replace(c, result=changed(c.result)) if c.result else c for c in turn.calls]
+        is_past = conversation.is_kept and turn is not conversation.turns[-1]
         try:
-            return replace(turn, parts=[change(part) for part in turn.parts], calls=calls)
+            parts = [change_or_note(part) if is_past else change(part) for part in turn.parts]
+            return replace(turn, parts=parts, calls=calls)
         except BadImage as error:
             raise bad_request(str(error), "messages") from None
 

@@ -12,6 +12,7 @@ from tokenwire_router.api.items import Events, new_id
 from tokenwire_router.api.realtime.timeline import Timeline
 from tokenwire_router.conversation import Image, Part, Role, ToolResult
 from tokenwire_router.core.builder import ConversationBuilder
+from tokenwire_router.core.image_sources import check_is_not_link
 from tokenwire_router.core.utterance import Utterance
 from tokenwire_router.errors import Failure, Kind, bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_BODY_BYTES, MAX_HISTORY_BYTES
@@ -86,6 +87,12 @@ class Message(Item, items.ItemOfOnePart):
         else:
             kind = "output_text" if self.role == "assistant" else "input_text"
             part = {"type": kind, "text": self.text}
+            if self.parts_with_images:
+                content = [
+                    part | {"text": each} if isinstance(each, str) else {"type": "input_image"}
+                    for each in self.parts_with_images
+                ]
+                return {"role": self.role, "content": content}
         return {"role": self.role, "content": self._content(part)}
 
     def _part(self) -> Json:
@@ -160,7 +167,8 @@ class GivenPart(msgspec.Struct):
 
     def to_part(self) -> Part:
         if self.type == "input_image":
-            return Image(self.type, self.image_url or "")
+            check_is_not_link(url := self.image_url or "", "image_url")
+            return Image(self.type, url)
         if self.type in ("input_text", "output_text", "text"):
             if self.text is None:
                 raise bad_request(f"Content of the type {self.type!r} needs text.", "content")

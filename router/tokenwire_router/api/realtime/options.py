@@ -131,7 +131,8 @@ class Options(msgspec.Struct, kw_only=True):
         """The conversation of the builder's turns, under these settings."""
         tools, choice = self._tools_and_choice()
         effort = self.reasoning.effort if self.reasoning else None
-        return builder.build(tools=tools, tool_choice=choice, thinking=Thinking(effort=effort))
+        thinking = Thinking(effort=effort)
+        return builder.build(tools=tools, tool_choice=choice, thinking=thinking, is_kept=True)
 
     def _tools_and_choice(self) -> tuple[list[Tool], ToolChoice]:
         tools = [] if self.tool_choice == "none" else [tool.to_tool() for tool in self.tools]
