@@ -65,9 +65,14 @@ def test_a_short_clip_is_left_whole():
 
 @pytest.mark.parametrize(
     ("timestamp", "next_frame"),
-    [(50, 50), (90, 124), (100, 124), (150, 124), (200, 200), (230, None), (900, None)],
+    [(50, 50), (80, 124), (100, 124), (150, 124), (200, 200), (220, None), (900, None)],
 )
 def test_a_rough_timestamp_is_moved_to_its_pause(timestamp, next_frame):
     (part,) = cut(*recording(0, 100, 40, 100, 10))
     rest = part.after(timestamp * FRAME_S)
     assert (rest and frames_of(rest)[0]) == (rest and rest.first_frame) == next_frame
+
+
+def test_a_short_word_after_the_timestamp_is_not_taken_for_its_error():
+    (part,) = cut(*recording(0, 100, 6, 14, 10))
+    assert part.after(100 * FRAME_S).speech == [(6, 20)]

@@ -16,6 +16,8 @@ _MIN_PAUSE_FRAMES = 5
 _LONG_PAUSE_FRAMES = 125  # 4 s, in which a model would invent words or give up
 _PADDING_FRAMES = 16
 _TIMESTAMP_ERROR_FRAMES = 16  # how far a model's timestamp may be from the pause that it means
+# Whisper often rounds to a whole second, and the detector hears speech a little past its end.
+_LAST_WORD_FRAMES = _TIMESTAMP_ERROR_FRAMES + 6
 _PAUSE_SHAPE = np.hanning(17) / np.hanning(17).sum()
 
 
@@ -53,7 +55,9 @@ class Part:
         frame = max(_frame(time_s), 1)
         previous_end = 0
         for index, (start, end) in enumerate(self.speech):
-            if end - frame > _TIMESTAMP_ERROR_FRAMES:
+            # Given the rest of a word that it wrote, a model would repeat it or invent another.
+            is_begun = frame - start > _TIMESTAMP_ERROR_FRAMES
+            if end - frame > (_LAST_WORD_FRAMES if is_begun else _TIMESTAMP_ERROR_FRAMES):
                 if frame - start <= (_TIMESTAMP_ERROR_FRAMES if index else 0):
                     frame = max(previous_end, start - _PADDING_FRAMES, 1)  # in the pause before
                 return Part(
