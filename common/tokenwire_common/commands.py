@@ -75,6 +75,18 @@ def require_extra(extra: str, *modules: str) -> None:
         )
 
 
+def _parse_adapters(_: click.Context, __: click.Parameter, values: list[str]) -> dict[str, str]:
+    """Gives the folder of each --lora by its name."""
+    folders: dict[str, str] = {}
+    for value in values:
+        name, folder = map(str.strip, value.partition("=")[::2])
+        if not (name and folder):
+            raise click.BadParameter(f"{value!r} is not NAME=FOLDER.")
+        if folders.setdefault(name, folder) != folder:
+            raise click.BadParameter(f"Two adapters are named {name!r}.")
+    return folders
+
+
 def model_flags() -> list[click.Parameter]:
     """Gives the worker's flags that `tokenwire serve` also takes, and passes to its workers."""
     return [
@@ -92,5 +104,13 @@ def model_flags() -> list[click.Parameter]:
         ),
         click.Option(
             ["--revision"], help="A branch, tag or commit on Hugging Face.  [default: main]"
+        ),
+        click.Option(
+            ["--lora"],
+            type=CommaSeparated(),
+            multiple=True,
+            metavar="NAME=FOLDER",
+            callback=_parse_adapters,
+            help="A LoRA adapter to serve as the model NAME, beside its base. Repeats.",
         ),
     ]

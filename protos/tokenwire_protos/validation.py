@@ -69,6 +69,8 @@ class RequestError(Exception):
 def check_request(request: pb.GenerateRequest, model: pb.Model) -> None:
     """Raises `RequestError` unless `model` can serve `request`."""
     check_model_name(request.model, model)
+    if digest := request.adapter_digest:
+        _check_adapter(pb.Adapter(name=request.model, digest=digest), model)
     _check_lengths(request, model)
     _check_audio(len(request.audio), model)
     _check_sampling(request.sampling, model)
@@ -129,7 +131,8 @@ def check_total_prompt_logprobs(count: int) -> None:
 
 
 def check_model_name(name: str, model: pb.Model) -> None:
-    if name and name != model.name and name not in model.aliases:
+    is_own = not name or name == model.name or name in model.aliases
+    if not (is_own or any(name == adapter.name for adapter in model.adapters)):
         message = f"The model {name[:200]!r} is not served here; {model.name!r} is."
         raise RequestError(message, "model", pb.ERROR_CODE_MODEL_NOT_FOUND)
 
@@ -159,6 +162,12 @@ def _find_highest(token_ids: Collection[int]) -> int:
     if len(token_ids) > _FEW_TOKENS and hasattr(token_ids, "__array__"):
         return int(token_ids.__array__().max())
     return max(token_ids)
+
+
+def _check_adapter(adapter: pb.Adapter, model: pb.Model) -> None:
+    if adapter not in model.adapters:
+        message = f"No adapter {adapter.name!r} with that digest is served here."
+        raise RequestError(message, "adapter_digest", pb.ERROR_CODE_MODEL_NOT_FOUND)
 
 
 def _check_lengths(request: pb.GenerateRequest, model: pb.Model) -> None:

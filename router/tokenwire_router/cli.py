@@ -88,6 +88,7 @@ def serve(
     engine: str,
     dtype: str,
     revision: str | None,
+    lora: dict[str, str],
     gpu_memory_utilization: float,
     **flags: Any,
 ) -> None:
@@ -106,13 +107,18 @@ def serve(
     # Otherwise any local user could pass by the router's keys, and call the workers.
     link = LinkSecurity(token=secrets.token_hex())
     settings, models = make_settings(flags, link), list(dict.fromkeys(model))
-    for flag, value in {"--revision": revision, "--served-name": served_name}.items():
+    for flag, value in {
+        "--revision": revision,
+        "--served-name": served_name,
+        "--lora": lora,
+    }.items():
         if value and len(models) > 1:
             raise click.UsageError(f"{flag} belongs to one model, so it needs a single --model.")
     share = share_of_gpu(models, gpu_memory_utilization, revision)
     worker_flags = ["--engine", engine, "--dtype", dtype, f"--revision={revision or ''}"]
     worker_flags += ["--gpu-memory-utilization", str(share), "--log-format", log_format]
     worker_flags.append("--tool-format=")  # or else its variable would win over the router's flag
+    worker_flags += [f"--lora={name}={folder}" for name, folder in lora.items()]
     worker_flags += [*(f"--served-name={name}" for name in served_name), "--", *vllm_arguments]
     uvloop.run(run_locally(settings, models, worker_flags))
 

@@ -5,13 +5,17 @@ from transformers import AutoModelForCausalLM
 
 
 class Reference:
-    def __init__(self, source):
+    def __init__(self, source, adapter=None):
         self._model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+        if adapter:
+            from peft import PeftModel
+
+            self._model = PeftModel.from_pretrained(self._model, adapter)
 
     def generate(self, prompt_ids, max_tokens=8, **settings):
         prompt = torch.tensor([prompt_ids])
         output = self._model.generate(
-            prompt,
+            input_ids=prompt,
             attention_mask=torch.ones_like(prompt),
             max_new_tokens=max_tokens,
             do_sample=False,

@@ -58,8 +58,10 @@ def write_gemma_with_vision(folder):
     return folder
 
 
-def load(folder, **settings):
+def load(folder, adapters=None, **settings):
     checkpoint = Checkpoint(str(folder), trust_remote_code=settings.get("trust_remote_code", False))
+    for name, source in (adapters or {}).items():
+        checkpoint.add_adapter(name, str(source))
     return load_engine(checkpoint, EngineSettings("transformers", device="cpu", **settings))
 
 

@@ -116,7 +116,7 @@ def test_a_folder_with_an_adapter_is_refused_by_name(tmp_path, subfolder, has_ba
     (tmp_path / subfolder).mkdir(exist_ok=True)
     for name, data in (ADAPTER | (model_files(100) if has_base else {})).items():
         (tmp_path / subfolder / name).write_bytes(data)
-    with pytest.raises(StartupError, match=r"adapter_config\.json.*merge_and_unload"):
+    with pytest.raises(StartupError, match=r"adapter_config\.json.*--lora NAME="):
         Checkpoint(str(tmp_path))
 
 

@@ -11,6 +11,14 @@ import msgspec
 from tokenwire_common.commands import StartupError
 from tokenwire_common.hub import fetch_checkpoint
 from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_worker.adapters import (
+    CONFIG_FILE,
+    MERGE_INSTEAD,
+    Adapter,
+    read_adapter,
+    refusal,
+    warn_of_own_template,
+)
 from tokenwire_worker.families import (
     ROUTER_FILES,
     SPARK_FOLDER,
@@ -87,6 +95,7 @@ class Checkpoint:
         whisper = detect_whisper(self.text_config | self._read_json("generation_config.json"))
         hints = hints or SpeechHints()
         self.family = whisper or detect_family(root, self._added_tokens, vocab_size, hints)
+        self.adapters: list[Adapter] = []
 
     @property
     def text_config(self) -> dict[str, Any]:
@@ -105,6 +114,15 @@ class Checkpoint:
     def fails_in_float16(self) -> bool:
         model_type = self.text_config.get("model_type")
         return self.family.fails_in_float16 or model_type in _FLOAT16_OVERFLOWS
+
+    def add_adapter(self, name: str, source: str) -> None:
+        """Reads a LoRA adapter for the engine to serve beside this model."""
+        if name in (self.name, *self._aliases):
+            raise refusal(name, "that is a name of the model itself.")
+        if self.family.kind == pb.MODEL_KIND_WHISPER:
+            raise refusal(name, f"Whisper takes no adapters. {MERGE_INSTEAD}")
+        self.adapters.append(adapter := read_adapter(name, source))
+        warn_of_own_template(adapter, self.tokenizer_files)
 
     def fetch_weights(self) -> Path:
         """Downloads the weights if need be, and gives the folder that an engine loads."""
@@ -126,6 +144,7 @@ class Checkpoint:
         return pb.Model(
             name=self.name,
             aliases=self._aliases,
+            adapters=[pb.Adapter(name=each.name, digest=each.digest) for each in self.adapters],
             source=self.source,
             revision=self._commit,
             kind=self.family.kind,
@@ -178,12 +197,11 @@ class Checkpoint:
 
 def _refuse_adapter(source: str, root: Path) -> None:
     """Refuses a PEFT adapter, which vLLM would leave out and transformers apply only with peft."""
-    for name in "adapter_config.json", f"{SPARK_FOLDER}/adapter_config.json":
+    for name in CONFIG_FILE, f"{SPARK_FOLDER}/{CONFIG_FILE}":
         if (root / name).is_file():
             raise StartupError(
-                f"{source!r} holds an adapter ({name}), and a worker serves only full weights. "
-                "Merge it with peft's merge_and_unload() and save that to a new folder, or give "
-                "--model the base model alone."
+                f"{source!r} holds an adapter ({name}), but --model takes only full weights. "
+                f"Give it the base model alone, and add --lora NAME={source}."
             )
 
 

@@ -117,7 +117,7 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
     if not (link.token or link.peer_ca):
         check_may_be_open(flags["host"], no_auth, "--link-token or --link-ca")
     server_settings = ServerSettings(**{f.name: flags.pop(f.name) for f in fields(ServerSettings)})
-    revision = flags.pop("revision")
+    revision, adapter_folders = flags.pop("revision"), flags.pop("lora")
     overrides = flags.pop("chat_template"), flags.pop("tool_format")
     hints = SpeechHints(flags.pop("speech_style"), flags.pop("voice"))
     engine_settings = EngineSettings(**flags)
@@ -126,6 +126,8 @@ def worker(model: str, served_name: tuple[str, ...], exit_with_stdin: bool, **fl
     checkpoint = Checkpoint(model, served_name, engine_settings.trust_remote_code, revision, hints)
     _refuse_unused_hints(hints, checkpoint.family)
     checkpoint.tokenizer_files = with_overrides(checkpoint.tokenizer_files, *overrides)
+    for name, folder in adapter_folders.items():
+        checkpoint.add_adapter(name, folder)
     engine = load_engine(checkpoint, engine_settings)
 
     async def serve() -> int:

@@ -182,8 +182,11 @@ class GenerateRequest(google.protobuf.message.Message):
     AUDIO_FIELD_NUMBER: builtins.int
     IMAGES_FIELD_NUMBER: builtins.int
     PROMPT_LOGPROBS_FIELD_NUMBER: builtins.int
+    ADAPTER_DIGEST_FIELD_NUMBER: builtins.int
     model: builtins.str
-    """A name or alias from Describe. May be empty where only one model is served."""
+    """A name, alias or adapter's name from Describe. May be empty where only one model is served,
+    and then never means an adapter.
+    """
     max_tokens: builtins.int
     """The most tokens to generate, resumed_ids included. At least 1. Output also ends when the
     context is full, which is the only limit if this is unset.
@@ -213,6 +216,8 @@ class GenerateRequest(google.protobuf.message.Message):
     prompt is computed, whatever is cached. Not with resumed_ids, audio or images. Needs
     FEATURE_PROMPT_LOGPROBS.
     """
+    adapter_digest: builtins.str
+    """If set, `model` must name an adapter with this digest, or the error is MODEL_NOT_FOUND."""
     @property
     def prompt_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Used as given: no beginning-of-sequence token is added. At least one, and fewer than the
@@ -269,9 +274,10 @@ class GenerateRequest(google.protobuf.message.Message):
         audio: builtins.bytes = ...,
         images: collections.abc.Iterable[global___Image] | None = ...,
         prompt_logprobs: builtins.int | None = ...,
+        adapter_digest: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_prompt_logprobs", b"_prompt_logprobs", "grammar", b"grammar", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "prompt_logprobs", b"prompt_logprobs", "sampling", b"sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_prompt_logprobs", b"_prompt_logprobs", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "images", b"images", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "prompt_logprobs", b"prompt_logprobs", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_prompt_logprobs", b"_prompt_logprobs", "adapter_digest", b"adapter_digest", "allowed_ranges", b"allowed_ranges", "audio", b"audio", "cache_salt", b"cache_salt", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "images", b"images", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "min_tokens", b"min_tokens", "model", b"model", "prompt_ids", b"prompt_ids", "prompt_logprobs", b"prompt_logprobs", "request_id", b"request_id", "resumed_ids", b"resumed_ids", "sampling", b"sampling", "stop_token_ids", b"stop_token_ids"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_logprobs", b"_logprobs"]) -> typing.Literal["logprobs"] | None: ...
     @typing.overload
@@ -969,6 +975,8 @@ class Model(google.protobuf.message.Message):
     MULTILINGUAL_FIELD_NUMBER: builtins.int
     IMAGE_TOKEN_ID_FIELD_NUMBER: builtins.int
     MAX_IMAGES_FIELD_NUMBER: builtins.int
+    ADAPTERS_FIELD_NUMBER: builtins.int
+    BASE_MODEL_FIELD_NUMBER: builtins.int
     name: builtins.str
     """What clients ask for."""
     source: builtins.str
@@ -1004,6 +1012,8 @@ class Model(google.protobuf.message.Message):
     """
     max_images: builtins.int
     """With FEATURE_IMAGES, the most images in one request."""
+    base_model: builtins.str
+    """From a router, for an adapter: the name of the model that it changes."""
     @property
     def end_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Tokens that end a request, unless it sets ignore_eos."""
@@ -1026,6 +1036,12 @@ class Model(google.protobuf.message.Message):
     def suppressed_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Tokens that the generation config keeps out of the output, such as Whisper's marks for music.
         The worker does not apply them, so give each a logit_bias of -100.
+        """
+
+    @property
+    def adapters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Adapter]:
+        """The LoRA adapters that a request may name in place of this model. A router describes each one
+        as a model of its own instead, which lists only itself here.
         """
 
     def __init__(
@@ -1052,11 +1068,33 @@ class Model(google.protobuf.message.Message):
         multilingual: builtins.bool = ...,
         image_token_id: builtins.int = ...,
         max_images: builtins.int = ...,
+        adapters: collections.abc.Iterable[global___Adapter] | None = ...,
+        base_model: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["recommended_sampling", b"recommended_sampling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "image_token_id", b"image_token_id", "kind", b"kind", "max_audio_samples", b"max_audio_samples", "max_images", b"max_images", "multilingual", b"multilingual", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "sample_rate", b"sample_rate", "source", b"source", "speech_style", b"speech_style", "suppressed_token_ids", b"suppressed_token_ids", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["adapters", b"adapters", "aliases", b"aliases", "base_model", b"base_model", "capacity", b"capacity", "context_length", b"context_length", "end_token_ids", b"end_token_ids", "engine", b"engine", "features", b"features", "image_token_id", b"image_token_id", "kind", b"kind", "max_audio_samples", b"max_audio_samples", "max_images", b"max_images", "multilingual", b"multilingual", "name", b"name", "recommended_sampling", b"recommended_sampling", "revision", b"revision", "sample_rate", b"sample_rate", "source", b"source", "speech_style", b"speech_style", "suppressed_token_ids", b"suppressed_token_ids", "tokenizer_fingerprint", b"tokenizer_fingerprint", "vocab_size", b"vocab_size", "voices", b"voices"]) -> None: ...
 
 global___Model = Model
+
+@typing.final
+class Adapter(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """What clients ask for."""
+    digest: builtins.str
+    """Equal for adapters with the same weights and scales."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        digest: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digest", b"digest", "name", b"name"]) -> None: ...
+
+global___Adapter = Adapter
 
 @typing.final
 class GetTokenizerRequest(google.protobuf.message.Message):

@@ -14,6 +14,13 @@ _TITLES = "WORKER STATE MODEL REVISION ENGINE VERSION REQUESTS CACHE DIALECT"
 _REVISION_CHARS = 8
 
 
+class Adapter(msgspec.Struct):
+    """One of a worker's LoRA adapters."""
+
+    name: str
+    digest: str
+
+
 class Worker(msgspec.Struct):
     """One worker in the reply of `GET /v1/workers`. One that is down has no model or load."""
 
@@ -29,8 +36,14 @@ class Worker(msgspec.Struct):
     capacity: int = 0
     cache_usage: float = 0
     dialect: str | None = None
+    adapters: list[Adapter] = []
 
-    def row(self) -> list[str]:
+    def rows(self) -> list[list[str]]:
+        """Its own row, and one for each adapter, whose digest stands for a revision."""
+        adapters = [["", "", f"+ {a.name}", a.digest[:_REVISION_CHARS]] for a in self.adapters]
+        return [self._row(), *adapters]
+
+    def _row(self) -> list[str]:
         if self.model is None:
             return [self.address, self.state, self.last_model or ""]
         software = [(self.revision or "-")[:_REVISION_CHARS], self.engine, self.version or "-"]
@@ -47,7 +60,7 @@ class Workers(msgspec.Struct):
 
     def show(self) -> None:
         if self.data:
-            print_table([_TITLES.split(), *(worker.row() for worker in self.data)])
+            print_table([_TITLES.split(), *(row for worker in self.data for row in worker.rows())])
             click.echo()
         notes = [f"{w.address} is down: {w.problem.rstrip('.')}." for w in self.data if w.problem]
         notes += [f"Requests in the queue for {name}: {n}." for name, n in self.queued.items()]

@@ -57,12 +57,15 @@ class _PendingVersion:
     retry_at: float = math.inf
     asked_at: float = 0  # by a worker that would join
 
+    def has_name(self, name: str) -> bool:
+        return name in (*names_of(self.model), *(adapter.name for adapter in self.model.adapters))
+
 
 class Catalog:
     """Finds the version that is to serve a request. A version appears whole or not at all."""
 
     def __init__(self, settings: Settings, voices: VoiceStore) -> None:
-        self.discovery = Discovery(self._pool_for, settings)
+        self.discovery = Discovery(self._pools_for, settings)
         self.expected: list[str] = []  # the models of `tokenwire serve`, until all have joined
         self._settings = settings
         self._voices = voices
@@ -78,6 +81,10 @@ class Catalog:
     @property
     def versions(self) -> Iterable[Version]:
         return self._versions.values()
+
+    @property
+    def _bases(self) -> list[Version]:
+        return [version for version in self.versions if not version.pool.base]
 
     @property
     def is_ready(self) -> bool:
@@ -110,11 +117,11 @@ class Catalog:
 
         One of OpenAI's names stands for the first ready model of its task, in alphabetical order,
         and those that are likeliest to have the `voice` go first. With no name, a request gets that
-        same model, or, if it has no task either, the only model there is. With `needs_images`, a
-        version that takes none is given only if the model has no other.
+        same model, or, if it has no task either, the only model there is. An adapter must be named.
+        With `needs_images`, a version that takes none is given only if the model has no other.
         """
         if name is None and not task:
-            if len(names := self.names()) > 1:
+            if len(names := {version.model.name for version in self._bases}) > 1:
                 raise bad_request("This server has several models, so model is required.", "model")
             name = next(iter(names), "")
         elif task and (name is None or self.stands_for(name) is task):
@@ -135,7 +142,7 @@ class Catalog:
             fit = version.speech.may_have(voice) if version.speech and voice is not None else 0
             return -fit, not version.pool.is_ready, version.model.name
 
-        if able := [version for version in self.versions if version.task is task]:
+        if able := [version for version in self._bases if version.task is task]:
             return min(able, key=rank).model.name
         joining = (p for p in self._pending.values() if TASK_OF_KIND.get(p.model.kind) is task)
         raise _not_ready(f"No {task.noun} model is ready.", joining)
@@ -144,7 +151,7 @@ class Catalog:
         if named := [version for version in self.versions if name in version.names]:
             able = [version for version in named if version.takes_images] if needs_images else ()
             return _least_busy(able or named)
-        if joining := [p for p in self._pending.values() if name in names_of(p.model)]:
+        if joining := [p for p in self._pending.values() if p.has_name(name)]:
             raise _not_ready(f"No worker is ready for the model {quoted(name)}.", joining)
         if not self._versions:
             raise _not_ready("No worker is ready yet.")
@@ -169,8 +176,8 @@ class Catalog:
         await asyncio.gather(self.discovery.close(), *(v.close(error) for v in self.versions))
         await asyncio.wait(tasks)
 
-    async def _pool_for(self, model: pb.Model, download: DownloadTokenizer) -> Pool:
-        """The pool that a worker of `model` joins. The first such worker has its version loaded."""
+    async def _pools_for(self, model: pb.Model, download: DownloadTokenizer) -> list[Pool]:
+        """The pools that a worker of `model` joins. The first one has its version loaded."""
         identity = identify(model, self._settings)
         if not (version := self._versions.get(identity)):
             pending = self._pending.get(identity)
@@ -179,7 +186,19 @@ class Catalog:
                 pending = self._pending[identity] = _PendingVersion(model, loading)
             pending.asked_at = time.monotonic()
             version = await asyncio.shield(pending.loading)
-        return version.pool
+        adapted = (self._adapt(version, identity, adapter) for adapter in model.adapters)
+        return [each.pool for each in (version, *adapted)]
+
+    def _adapt(self, base: Version, base_identity: bytes, adapter: pb.Adapter) -> Version:
+        """The version of an adapter on `base`, which is added if it is new."""
+        identity = base_identity + pb.Model(adapters=[adapter]).SerializeToString()
+        if not (version := self._versions.get(identity)):
+            pool = Pool(
+                base.model, self._settings, self._losses, self._reassign_soon, adapter, base.pool
+            )
+            version = self._versions[identity] = base.adapt(pool, self._settings)
+            self._in_use.add(version)
+        return version
 
     async def _load(self, identity: bytes, model: pb.Model, download: DownloadTokenizer) -> Version:
         pool = Pool(model, self._settings, self._losses, self._reassign_soon)
@@ -203,19 +222,14 @@ class Catalog:
     def _reassign(self) -> None:
         """Moves the work of versions with no worker left to another version of the same model.
 
-        Another model with the same alias may only start that work over.
+        Another model with the same alias, or an adapter with other files, may only start it over.
         """
         self._is_reassign_due = False
         for version in self._in_use:
             # Each goes to the head of its new queue, so the last goes first.
             for generation in reversed(version.pool.stranded):
                 successors = self._successors(generation.model_name, bool(generation.images))
-                if alike := [
-                    successor
-                    for successor in successors
-                    if successor.vocabulary_key == version.vocabulary_key
-                    and successor.model.name == version.model.name
-                ]:
+                if alike := [each for each in successors if each.can_take_over(version)]:
                     generation.move_to(_least_busy(alike).pool)
                 elif successors:
                     generation.supersede()
@@ -244,9 +258,12 @@ class Catalog:
                 await asyncio.to_thread(return_freed_memory)
 
     def _find_idle(self) -> bytes | None:
+        bases = {version.pool.base for version in self.versions}
         for identity, version in self._versions.items():
             if not version.pool.is_unused:
                 version.used_at = time.monotonic()
+            elif version.pool in bases:  # its adapters use its codec, so they go first
+                continue
             elif time.monotonic() - version.used_at > self._retire_after_s(version):
                 return identity
         return None

@@ -36,7 +36,8 @@ async def admit_speech(
     async def find_successor() -> tuple[Permit, "Speaker"]:
         successor = router.catalog.find(name, Task.SPEAK)
         assert successor.speech
-        if successor.speech.codec.spec.sample_rate != speaker.codec.spec.sample_rate:
+        has_other_rate = successor.speech.codec.spec.sample_rate != speaker.codec.spec.sample_rate
+        if has_other_rate or successor.pool.adapter != version.pool.adapter:  # or another voice
             raise Superseded
         next_permit = successor.admit(context, name, skip_admission=True)
         next_permit.history = permit.history

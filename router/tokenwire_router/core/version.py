@@ -5,7 +5,7 @@ import copy
 import logging
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -52,7 +52,8 @@ TASK_OF_KIND = {
 class Version:
     """The workers that serve a model alike, with its tokenizer and, for speech, its codec.
 
-    A model has several versions while it is being upgraded.
+    A model has several versions while it is being upgraded. A LoRA adapter's version differs from
+    its base's only in its name and its pool.
     """
 
     task: Task
@@ -103,8 +104,28 @@ class Version:
             self.pool, context, self.name_for(asked_name), size, skip_admission=skip_admission
         )
 
+    def adapt(self, pool: Pool, settings: Settings) -> "Version":
+        """The version of the adapter that `pool` serves on this base."""
+        return replace(
+            self,
+            pool=pool,
+            names=names_of(pool.model),
+            image_meter=ImageMeter(pool, settings),
+            created_at=int(time.time()),
+            used_at=time.monotonic(),
+        )
+
+    def can_take_over(self, other: "Version") -> bool:
+        """Whether it is the same model as `other`, so that it may go on with that one's tokens."""
+        return (
+            self.vocabulary_key == other.vocabulary_key
+            and self.model.name == other.model.name
+            and self.model.base_model == other.model.base_model
+            and self.pool.adapter == other.pool.adapter
+        )
+
     async def close(self, failure: Failure) -> None:
-        if self.speech:
+        if self.speech and not self.pool.base:
             await self.speech.codec.close(failure)
 
 
@@ -113,9 +134,10 @@ def names_of(model: pb.Model) -> tuple[str, ...]:
 
 
 def identify(model: pb.Model, settings: Settings) -> bytes:
-    """A key that is equal for the workers of one version, whatever their engines and sizes."""
+    """A key that is equal for the workers of one version, whatever their engines and adapters."""
     shared = copy.copy(model)
     shared.engine, shared.capacity, shared.context_length = "", 0, 0
+    del shared.adapters[:]
     shared.features[:] = {pb.FEATURE_IMAGES}.intersection(model.features)
     if not uses_own_codec(model, settings):  # else that comes from these
         shared.source = shared.revision = ""

@@ -14,6 +14,7 @@ from tokenwire_router.fleet.connection import Connection
 from tokenwire_router.fleet.frames import CallFailed
 from tokenwire_router.fleet.link import Link
 from tokenwire_router.fleet.pool import Pool
+from tokenwire_router.fleet.shared_worker import SharedWorker
 from tokenwire_router.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ _MAX_TOKENIZER_BYTES = 256 << 20
 
 
 DownloadTokenizer = Callable[[], Awaitable[dict[str, bytes]]]
-# Gives the pool that a worker of this model belongs in, or raises WorkerRefused.
-FindPool = Callable[[pb.Model, DownloadTokenizer], Awaitable[Pool]]
+# Gives the pools of a worker's model and of its adapters, or raises WorkerRefused.
+FindPools = Callable[[pb.Model, DownloadTokenizer], Awaitable[list[Pool]]]
 
 
 class WorkerRefused(Exception):
@@ -42,7 +43,7 @@ class Connector:
     """
 
     def __init__(
-        self, ip: str, port: int, name: str, find_pool: FindPool, settings: Settings
+        self, ip: str, port: int, name: str, find_pools: FindPools, settings: Settings
     ) -> None:
         self.address = join_address(ip, port)
         self.links: list[Link] = []  # the open ones, the newest last
@@ -53,7 +54,7 @@ class Connector:
         self.model: pb.Model | None = None  # what it served when last asked
         self.version = ""  # of its tokenwire package, if it has said
         self._connect = partial(Connection.open, ip, port, name, settings.link)
-        self._find_pool = find_pool
+        self._find_pools = find_pools
         self._settings = settings
         self._is_listed = asyncio.Event()
         self._is_listed.set()
@@ -128,15 +129,18 @@ class Connector:
             raise WorkerRefused(f"it serves {len(description.models)} models, not one")
         model = self.model = description.models[0]
         self.version, self.is_joining = description.version, True
-        pool = await self._find_pool(model, lambda: _download_tokenizer(connection))
+        pools = await self._find_pools(model, lambda: _download_tokenizer(connection))
 
         connect = partial(self._connect, on_goaway=lambda: None)
-        link = Link(self.address, model, connection, self._settings.stall_timeout, pool, connect)
-        pool.add(link)
+        owner = SharedWorker(pools) if model.adapters else pools[0]
+        link = Link(self.address, model, connection, self._settings.stall_timeout, owner, connect)
+        for pool in pools:
+            pool.add(link)
         try:
             await link.run(on_open=lambda: self._join(link))
         finally:
-            pool.remove(link)
+            for pool in pools:
+                pool.remove(link)
             if link in self.links:
                 self.links.remove(link)
 

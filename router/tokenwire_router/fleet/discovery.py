@@ -7,7 +7,7 @@ import socket
 from typing import NamedTuple
 
 from tokenwire_protos.transport import join_address
-from tokenwire_router.fleet.connector import Connector, FindPool
+from tokenwire_router.fleet.connector import Connector, FindPools
 from tokenwire_router.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,9 @@ class Target(NamedTuple):
 class Discovery:
     """Keeps a connector for each address that the watched names have."""
 
-    def __init__(self, find_pool: FindPool, settings: Settings) -> None:
+    def __init__(self, find_pools: FindPools, settings: Settings) -> None:
         self.connectors: dict[str, Connector] = {}
-        self._find_pool = find_pool
+        self._find_pools = find_pools
         self._settings = settings
         self._addresses: dict[Target, dict[str, str]] = {}  # address -> its IP
         self._untried: set[Target] = set()
@@ -83,7 +83,7 @@ class Discovery:
         for address, ip in self._addresses.get(target, {}).items():
             if address not in self.connectors:
                 self.connectors[address] = Connector(
-                    ip, target.port, target.host, self._find_pool, self._settings
+                    ip, target.port, target.host, self._find_pools, self._settings
                 )
         listed = set().union(*self._addresses.values())
         for address, connector in self.connectors.items():

@@ -50,6 +50,8 @@ class Listener:
 class Placer(Protocol):
     """What a generation needs of its `Pool`."""
 
+    adapter: pb.Adapter | None
+
     def place(self, generation: "Generation", *, is_resumed: bool = False) -> None: ...
 
     @property
@@ -223,7 +225,10 @@ class Generation:
         message.CopyFrom(self.request)
         message.request_id = self._context.id
         message.cache_salt = self.cache_salt
-        message.ClearField("model")  # the worker may know it by another of its names
+        if adapter := self._pool.adapter:
+            message.model, message.adapter_digest = adapter.name, adapter.digest
+        else:
+            message.ClearField("model")  # the worker may know it by another of its names
         if self.seed is not None:
             message.sampling.seed = (self.seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
         if self.token_ids:

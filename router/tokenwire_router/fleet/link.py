@@ -31,7 +31,7 @@ _STALLED = State.STALLED  # for the step loop, where looking up an enum's member
 
 
 class Owner(Protocol):
-    """What a link needs of its `Pool`."""
+    """What a link needs of its `Pool`, or of the `SharedWorker` that stands for several."""
 
     memory: LossMemory
 
@@ -87,6 +87,7 @@ class Link:
         self._token_gap = TOKEN_GAP.labels(model.name)
         self._submits: dict[int, Generation] = {}
         self._cancels: list[int] = []
+        self._pools_with_more: set[Owner] = set()
         self._has_more = self._has_more_as_sent = False
         self._has_handed_back = False
         self._is_flush_due = False
@@ -134,10 +135,14 @@ class Link:
             self._num_unanswered_probes += 1
             asyncio.get_running_loop().call_soon(self._send_probe)
 
-    def set_has_more(self, has_more: bool) -> None:
-        """Says whether the worker should stay for generations yet to come, if it is to drain."""
-        if has_more != self._has_more:
-            self._has_more = has_more
+    def set_has_more(self, pool: Owner, has_more: bool) -> None:
+        """Says whether a draining worker should stay for a pool's generations yet to come."""
+        if has_more:
+            self._pools_with_more.add(pool)
+        else:
+            self._pools_with_more.discard(pool)
+        if bool(self._pools_with_more) != self._has_more:
+            self._has_more = not self._has_more
             self._flush_soon()
 
     def dismiss(self) -> None:

@@ -57,6 +57,11 @@ class Permit:
     def model(self) -> pb.Model:
         return self._pool.model
 
+    def for_base(self) -> "Permit":
+        """The same right at an adapter's base. It takes no further place, so is not entered."""
+        base = self._pool.base
+        return Permit(base, self.context, base.model.name) if base else self
+
     def refuse_if_convicted(self, request: pb.GenerateRequest, seed: int | None) -> None:
         """Raises now, before any headers, if such a generation is known to kill workers."""
         self._pool.memory.recall(self.history, request, seed)

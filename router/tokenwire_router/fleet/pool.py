@@ -48,6 +48,8 @@ class Pool:
 
     `on_readiness_change` is called when the pool gains its first ready worker or loses its last,
     and when a generation comes while it has none. The catalog may then move the `stranded` ones.
+
+    A LoRA adapter has a pool of its own, of those workers of its `base` that have the same files.
     """
 
     def __init__(
@@ -56,8 +58,12 @@ class Pool:
         settings: Settings,
         memory: LossMemory,
         on_readiness_change: Callable[[], None],
+        adapter: pb.Adapter | None = None,
+        base: "Pool | None" = None,
     ) -> None:
-        self.model = model  # what every worker here can do
+        self.adapter = adapter
+        self.base = base
+        self.model = self._describe([model])  # what every worker here can do
         self.links: list[Link] = []
         self.is_ready = False
         self.memory = memory
@@ -85,6 +91,10 @@ class Pool:
     @property
     def is_unused(self) -> bool:
         return not (self.links or self.num_admitted or self.num_queued)
+
+    @property
+    def ready_links(self) -> list[Link]:
+        return [link for link in self.links if link.is_ready]
 
     @property
     def takes_work(self) -> bool:
@@ -192,13 +202,13 @@ class Pool:
         """Takes a link, before it has opened, so that the pool does not look unused meanwhile."""
         self.links.append(link)
         self._routing.add(link)
-        self._find_common_model()
+        self.model = self._describe([each.model for each in self.links])
 
     def remove(self, link: Link) -> None:
         self.links.remove(link)
         self._routing.remove(link)
         if self.links:
-            self._find_common_model()
+            self.model = self._describe([each.model for each in self.links])
 
     def close(self, error: Failure) -> None:
         self._closed_with = error
@@ -207,16 +217,15 @@ class Pool:
 
     def dispatch(self) -> None:
         """Gives queued generations to workers. Call it when a link's room or readiness changes."""
-        ready = [link for link in self.links if link.is_ready]
+        ready = self.ready_links
         self._announce_more()
         if not ready:
             self._dispatch_to_draining()
         lacks_resumer = bool(ready and self._resuming) and not _resumers(ready)
         if lacks_resumer:
             self._start_over()
-        if self._ahead:
-            self._dispatch_ahead(ready)
-        while self._queue and self._dispatch_next(ready):
+        self.dispatch_ahead(ready)
+        while self.dispatch_next(ready):
             pass
 
         self._no_worker.watch(not ready and self.num_queued > 0)
@@ -234,21 +243,24 @@ class Pool:
         if self.model.kind != pb.MODEL_KIND_TEXT:
             has_ready = self.takes_work
             for link in self.links:
-                link.set_has_more(self.num_admitted > 0 and (link.is_ready or not has_ready))
+                link.set_has_more(self, self.num_admitted > 0 and (link.is_ready or not has_ready))
 
     def _dispatch_to_draining(self) -> None:
         while self.num_queued and (staying := [link for link in self.links if link.takes_rest]):
             self._submit(next(iter(self._ahead), None) or self._queue.pop(), staying)
 
-    def _dispatch_ahead(self, ready: list[Link]) -> None:
-        if _has_room(ready):
+    def dispatch_ahead(self, ready: list[Link]) -> None:
+        """Gives workers the generations that go ahead of the queue."""
+        if self._ahead and _has_room(ready):
             usual = without_slow(ready, time.monotonic())
             for generation in sorted(self._ahead, key=lambda g: priority(g.record, len(ready))):
                 if candidates := self._candidates(generation, ready, usual):
                     self._submit(generation, candidates)
 
-    def _dispatch_next(self, ready: list[Link]) -> bool:
+    def dispatch_next(self, ready: list[Link]) -> bool:
         """Gives a worker the next generation that one may take, and says if there was such."""
+        if not self._queue:
+            return False
         usual = without_slow(ready, time.monotonic())
         found: dict[tuple[LossRecord, bool], list[Link]] = {}  # once for all a request's choices
 
@@ -314,12 +326,18 @@ class Pool:
     def _waiting(self) -> list[Generation]:
         return [*self._ahead, *self._queue]
 
-    def _find_common_model(self) -> None:
-        models = [link.model for link in self.links]
-        common = self.model = copy.copy(models[0])
+    def _describe(self, models: list[pb.Model]) -> pb.Model:
+        """What workers with these descriptions have in common, as this pool's clients see it."""
+        common = copy.copy(models[0])
         common.context_length = min(model.context_length for model in models)
         common.capacity = sum(model.capacity for model in models)
         common.features[:] = [f for f in common.features if all(f in m.features for m in models)]
+        del common.adapters[:]
+        if self.adapter:
+            common.name, common.base_model = self.adapter.name, common.name
+            common.adapters.append(self.adapter)
+            del common.aliases[:]
+        return common
 
 
 def _has_room(links: Sequence[Link]) -> bool:

@@ -26,6 +26,7 @@ def describe_worker(connector: Connector) -> Json:
         "address": link.address,
         "state": _STATE_NAMES.get(link.state, "draining"),
         "model": link.model.name,
+        "adapters": [{"name": each.name, "digest": each.digest} for each in link.model.adapters],
         "kind": _KIND_NAMES.get(link.model.kind, "speech"),
         "engine": link.model.engine,
         "version": connector.version or None,
@@ -57,12 +58,9 @@ class FleetCollector(Collector):
         queued = _gauge("queued_requests", "Requests that wait for a worker with room.", "model")
         ready = _gauge("ready_workers", "Workers that take new requests.", "model")
         pools = list(self._pools())
-        links = [link for pool in pools for link in pool.links]
         for name, num_queued in count_queued(pools).items():
             queued.add_metric([name], num_queued)
-            ready.add_metric(
-                [name], sum(link.is_ready for link in links if link.model.name == name)
-            )
+            ready.add_metric([name], sum(len(p.ready_links) for p in pools if p.model.name == name))
 
         state = _gauge("fleet_state", "1 for the state that a worker is in.", "worker", "state")
         requests = _gauge("fleet_requests", "Requests of ours at a worker.", "worker", "model")

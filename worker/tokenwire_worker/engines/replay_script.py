@@ -27,6 +27,7 @@ class Reply(msgspec.Struct, forbid_unknown_fields=True):
     logprob: float = 0
     top_logprobs: dict[_TokenId, float] = {}
 
+    model: str | None = None  # such as an adapter's name
     prompt_end: list[_TokenId] = []
     temperature: _Bounds = None
     samples: _Bounds = None
@@ -36,7 +37,8 @@ class Reply(msgspec.Struct, forbid_unknown_fields=True):
         prompt_ids, sampling = request.prompt_ids, request.sampling
         temperature = sampling.temperature if sampling.HasField("temperature") else 1
         return (
-            prompt_ids[len(prompt_ids) - len(self.prompt_end) :] == self.prompt_end
+            self.model in (None, request.model)
+            and prompt_ids[len(prompt_ids) - len(self.prompt_end) :] == self.prompt_end
             and _is_within(temperature, self.temperature)
             and _is_within(len(request.audio) // BYTES_PER_SAMPLE, self.samples)
             and (self.peak is None or _is_within(_find_peak(request.audio), self.peak))

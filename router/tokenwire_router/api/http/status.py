@@ -74,6 +74,7 @@ def _describe(name: str, version: Version) -> Json:
         "object": "model",
         "created": version.created_at,
         "owned_by": "tokenwire",
+        "parent": version.model.base_model or None,
         "max_model_len": version.model.context_length,
         "input_modalities": [*inputs, "image"] if version.sees else inputs,
     }

@@ -53,7 +53,8 @@ class SparkVoiceMaker:
             # Where routers race, one file wins, and all of them speak with that.
             while not (voice := await self.find(name, DEFAULT_TENANT)):
                 seed = _SEEDS_PER_VOICE * list(BUILT_IN_VOICES).index(name)
-                voice = await self.design(permit, BUILT_IN_VOICES[name], seed)
+                # All adapters share the file, so it must not depend on the first to ask.
+                voice = await self.design(permit.for_base(), BUILT_IN_VOICES[name], seed)
                 if await asyncio.to_thread(self._store.add, name, voice):
                     break
             return voice

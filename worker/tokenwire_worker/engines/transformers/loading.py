@@ -13,6 +13,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from tokenwire_common.commands import StartupError
+from tokenwire_worker.adapters import Adapter, refusal
 from tokenwire_worker.checkpoint import Checkpoint, ModelSizes, find_context_length
 from tokenwire_worker.engines.base import GIB, EngineSettings, first_line
 from tokenwire_worker.engines.transformers.attention import KVCache
@@ -43,7 +44,7 @@ def load_runner(
     checkpoint: Checkpoint, device: torch.device, settings: EngineSettings, capacity: int
 ) -> tuple[ModelRunner, ModelSizes]:
     """Loads the model runner with its cache, and cuts the context length to what fits."""
-    model = load_model(checkpoint, device, settings, _choose_auto_class(checkpoint))
+    model = load_model(checkpoint, device, settings, choose_auto_class(checkpoint))
     config = model.config.get_text_config()
     image_trial = ImageTrial(model, checkpoint.folder, settings.trust_remote_code)
     try:
@@ -54,9 +55,12 @@ def load_runner(
             "Try --engine vllm."
         ) from error
     image_trial.run(runner)
+    for adapter in checkpoint.adapters:
+        _load_adapter(runner, adapter)
 
     length = find_context_length(config.to_dict()) or _DEFAULT_CONTEXT_LENGTH
-    tokens_that_fit = cache_budget_bytes(model, settings) // runner.cache.bytes_per_token
+    budget = cache_budget_bytes(model, settings, runner.adapters.num_bytes)
+    tokens_that_fit = budget // runner.cache.bytes_per_token
     allocate_cache(runner, min(tokens_that_fit // BLOCK_SIZE, capacity * count_blocks(length)))
     cache_tokens = runner.cache.num_blocks * BLOCK_SIZE
     log.info("Running on %s in %s, with a cache of %d tokens", device, model.dtype, cache_tokens)
@@ -78,7 +82,7 @@ def choose_dtype(checkpoint: Checkpoint, device: torch.device, wanted: str) -> s
     return "bfloat16"
 
 
-def _choose_auto_class(checkpoint: Checkpoint) -> Any:
+def choose_auto_class(checkpoint: Checkpoint) -> Any:
     """Gives the class that loads the model. The causal one lacks most of those that see."""
     sees = checkpoint.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     if sees and checkpoint.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
@@ -136,11 +140,23 @@ def _make_verified_runner(model: PreTrainedModel, vocab_size: int) -> ModelRunne
     return runner
 
 
-def cache_budget_bytes(model: PreTrainedModel, settings: EngineSettings) -> int:
+def _load_adapter(runner: ModelRunner, adapter: Adapter) -> None:
+    """Loads an adapter and tries it, since a failure in a later step would end the engine."""
+    sequence = TokenSequence(0, [0] * _TRIAL_TOKENS, adapter=adapter.name, block_table=[0])
+    try:
+        runner.adapters.load(adapter)
+        runner.run([Chunk(sequence, 0, _TRIAL_TOKENS)], ranges=None)
+    except RuntimeError as error:
+        raise refusal(adapter.name, f"{first_line(error)}.") from error
+
+
+def cache_budget_bytes(
+    model: PreTrainedModel, settings: EngineSettings, adapter_bytes: int = 0
+) -> int:
     """How much memory the KV cache may take."""
     if settings.cache_gib:
         return int(settings.cache_gib * GIB)
-    weights: int = model.get_memory_footprint()
+    weights: int = model.get_memory_footprint() + adapter_bytes
     share = settings.gpu_memory_utilization
     if model.device.type == "cuda":
         free, total = torch.cuda.mem_get_info(model.device)

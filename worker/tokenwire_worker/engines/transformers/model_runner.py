@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from tokenwire_worker.engines.transformers.adapters import Adapters
 from tokenwire_worker.engines.transformers.attention import (
     IMPLEMENTATION,
     KVCache,
@@ -45,6 +46,7 @@ class ModelRunner:
         self.cache = KVCache(num_blocks)
         self.windows: set[int | None] = set()
         self.vision: Vision | None = None
+        self.adapters = Adapters(model)
         self._model = model
         self._device = model.device
         head = model.get_output_embeddings()
@@ -80,7 +82,8 @@ class ModelRunner:
         batch = PackedBatch(chunks, self.cache, self._device)
         self._head.ranges = None if scored_rows else ranges
         inputs = token_ids, positions, list(chain(last_rows.values(), *scored_rows.values()))
-        logits = self._forward(batch, *map(self._tensor, inputs))
+        with self.adapters.applied_to(chunks):
+            logits = self._forward(batch, *map(self._tensor, inputs))
         self.windows = batch.windows
         last_logits, *scored_logits = logits.split(
             [len(last_rows), *map(len, scored_rows.values())]

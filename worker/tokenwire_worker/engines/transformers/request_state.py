@@ -29,6 +29,9 @@ class RequestState:
         self.sequence = TokenSequence(key, prefill_ids(request), salt, audio, images)
         if request.HasField("prompt_logprobs"):
             self.sequence.scorer = PromptScorer(request.prompt_ids, request.prompt_logprobs)
+        if adapter := next((each for each in model.adapters if each.name == request.model), None):
+            self.sequence.adapter = adapter.name
+            self.sequence.salt += f" adapter {adapter.digest}".encode()
         self.sampling_state = SamplingState(request, model)
         self._request = request
         self._stop_ids = stop_ids(request, model)

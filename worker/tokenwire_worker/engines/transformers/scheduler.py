@@ -28,6 +28,7 @@ class TokenSequence:
     salt: bytes = b""  # only sequences with the same salt share blocks
     audio: bytes = b""  # what its tokens are a transcript of
     images: PromptImages | None = None
+    adapter: str = ""  # the name of its LoRA adapter
     num_computed: int = 0
     num_cached: int = 0
     block_table: list[int] = field(default_factory=list)

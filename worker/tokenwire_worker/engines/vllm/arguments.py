@@ -11,6 +11,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
+from tokenwire_worker.engines.vllm.adapters import choose_lora_defaults
 
 _FOLLOWER = "a worker is always the first node, so start the others with `vllm serve --headless`"
 _REVISION = "the worker fetches the model, so give --revision before '--'"
@@ -30,6 +31,8 @@ REFUSED_ARGUMENTS = {
     "override_generation_config": _SAMPLING,
     "aggregate_engine_logging": "vLLM's statistics are not logged, so use --metrics-port",
     "data_parallel_multi_port_external_lb": "a worker has one port, so start one for each rank",
+    "lora_target_modules": "an adapter is applied whole",
+    "max_cpu_loras": "every adapter stays loaded",
     "headless": _FOLLOWER,
     "node_rank": _FOLLOWER,
 }
@@ -56,6 +59,8 @@ def parse_arguments(checkpoint: Checkpoint, settings: EngineSettings) -> AsyncEn
     is_utilization_given = given.gpu_memory_utilization != settings.gpu_memory_utilization
     if given.kv_cache_memory_bytes and not is_utilization_given:
         given.gpu_memory_utilization = _MIN_GPU_MEMORY_UTILIZATION
+    if checkpoint.adapters:
+        given.max_loras = min(given.max_loras, given.max_cpu_loras)
     arguments = AsyncEngineArgs.from_cli_args(given)
     _configure_grammars(arguments.structured_outputs_config)
     return arguments
@@ -72,6 +77,7 @@ def _choose_defaults(checkpoint: Checkpoint, settings: EngineSettings) -> dict[s
         # Room for an encoder is kept only where requests carry its input.
         "limit_mm_per_prompt": {} if checkpoint.family.max_audio_samples else _IMAGES_ONLY,
         "mm_processor_cache_gb": 2,  # of which there are three, one of them for measuring
+        **choose_lora_defaults(checkpoint.adapters),
     }
     lacks_bfloat16 = torch.bfloat16 not in current_platform.supported_dtypes
     if settings.dtype == "auto" and lacks_bfloat16 and checkpoint.fails_in_float16:

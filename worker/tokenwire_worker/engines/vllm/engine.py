@@ -21,6 +21,7 @@ from tokenwire_worker.engines.rules import (
     hashed_cache_salt,
     prefill_ids,
 )
+from tokenwire_worker.engines.vllm.adapters import VllmAdapters
 from tokenwire_worker.engines.vllm.launch import find_features, find_sizes, launch
 from tokenwire_worker.engines.vllm.translation import (
     to_output,
@@ -69,6 +70,7 @@ class VllmEngine:
         self._has_step = asyncio.Event()
         self._stat_loggers: list[_StepStatLogger] = []  # one for each data-parallel rank
 
+        self._adapters = VllmAdapters(checkpoint, settings.trust_remote_code)
         self._llm = launch(checkpoint, settings, self._add_stat_logger)
         config = self._llm.vllm_config
         capacity = config.scheduler_config.max_num_seqs * len(self._stat_loggers)
@@ -79,6 +81,7 @@ class VllmEngine:
         self.images = self._vision.store
 
     async def start(self) -> None:
+        await self._adapters.load(self._llm)
         model, num_ranks = self.model, len(self._stat_loggers)
         needs_trial = model.kind == pb.MODEL_KIND_TEXT and pb.FEATURE_GRAMMAR in model.features
         if needs_trial and await resumes_grammars(self._llm, model, num_ranks):
@@ -147,7 +150,9 @@ class VllmEngine:
         params = to_sampling_params(request, self.model)
         ranges = allowed_ranges(request) if pb.FEATURE_ALLOWED_RANGES in self.model.features else []
         is_first = True
-        async with aclosing(self._llm.generate(prompt, params, str(key))) as results:
+        adapter = self._adapters.requests.get(request.model)
+        results = self._llm.generate(prompt, params, str(key), lora_request=adapter)
+        async with aclosing(results):
             async for result in results:
                 if may_retry and is_first and result.outputs[0].finish_reason == "error":
                     raise _ImageNotSent
