@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.adapters import lora_flags, stub_adapter
 from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import get
 from tests.support.processes import Router, program, text_model_folder, wait_until
@@ -72,10 +73,12 @@ def test_serve_names_a_base_model_and_prints_a_request_that_suits_it(cluster, sc
     script.write_text(json.dumps({"sequences": [reply_ids]}))
     flags = ["--model", model, "--engine", "replay", "--port", 0]
     flags += ["--served-name", "base", "--served-name", "other"]
+    flags += lora_flags({"tuned": stub_adapter(cluster.folder / "tuned")})
     env = {"TOKENWIRE_REPLAY": str(script)}
     serve = cluster.start([program("tokenwire"), "serve", *flags], Router, env).wait_ready()
 
-    assert [model["id"] for model in get(serve, "/v1/models").json()["data"]] == ["base", "other"]
+    listed = get(serve, "/v1/models").json()["data"]
+    assert [model["id"] for model in listed] == ["base", "other", "tuned"]
     curl = serve.find_in_log(r"  (curl .*)\n")[1]
     reply = subprocess.run(curl, shell=True, capture_output=True, text=True).stdout
     assert "".join(re.findall(r'"text":"([^"]*)"', reply)).strip() == "there was"

@@ -7,6 +7,7 @@ import pytest
 
 from tests.engines.client import Client, request
 from tests.engines.reference import Reference
+from tests.engines.test_prompt_logprobs import assert_scored
 from tests.engines.workers import ENVIRONMENT, start_worker
 from tests.support.adapters import lora_flags, write_adapter
 from tests.support.clients import COMPLETIONS, deltas_of, open_request, read_events
@@ -59,6 +60,13 @@ def test_each_equals_peft_in_one_batch(worker, expected, story):
     with Client(worker.address) as client:
         assert client.tokens(*(request(story, MAX_TOKENS, model=m) for m in MODELS)) == expected
     assert any(len(set(step.handles)) == len(MODELS) for step in client.steps)
+
+
+def test_each_scores_a_prompt_as_peft_does(worker, references, story):
+    with Client(worker.address) as client:
+        results = client.run(*(request(story, 1, model=m, prompt_logprobs=2) for m in MODELS))
+    for result, each in zip(results, references, strict=True):
+        assert_scored(result, each, story, 2)
 
 
 def test_each_has_its_own_cache(worker, references, tokenizer):

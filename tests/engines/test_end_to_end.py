@@ -4,10 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.engines.client import Client, request
+from tests.engines.reference import Reference
 from tests.engines.workers import start_worker
+from tests.support.adapters import lora_flags, write_adapter
 from tests.support.audio import assert_same_waveform, snr_db
 from tests.support.clients import COMPLETIONS, engine_load, open_request, read_events, sdk
-from tests.support.orpheus import NUM_FRAMES, orpheus_checkpoint
+from tests.support.orpheus import END_ID, FIRST_ID, NUM_FRAMES, orpheus_checkpoint
 from tests.support.processes import TEXT_MODEL, wait_until
 from tests.support.snac import snac_checkpoint
 from tests.support.spark import spark_checkpoint
@@ -81,15 +84,23 @@ def test_speech_starts_before_generation_ends_and_ends_cleanly(cluster):
 
 
 @pytest.mark.slow
-def test_a_model_of_the_orpheus_family_speaks_to_its_own_end_token(cluster):
+def test_a_model_of_the_orpheus_family_and_its_adapter_speak_to_the_end_token(cluster):
+    base = orpheus_checkpoint()
+    adapter = write_adapter(base, cluster.folder / "tuned", 0, std=0.1)
     style = ["--speech-style", "orpheus", "--voice", "elise"]
-    worker = start_worker(cluster, orpheus_checkpoint(), *style)
+    worker = start_worker(cluster, base, *style, *lora_flags({"tuned": adapter}))
     router = cluster.router([worker], "--snac", snac_checkpoint())
 
-    first, again, other = (
-        speak(router, model="tts-1", voice="elise", sample_rate=None, seed=seed)
-        for seed in (1, 1, 2)
+    first, again, other, tuned = (
+        speak(router, model=model, voice="elise", sample_rate=None, seed=seed)
+        for model, seed in [("tts-1", 1), ("tts-1", 1), ("tts-1", 2), ("tuned", 1)]
     )
-    assert len(first) == len(other) == NUM_FRAMES * 2048
+    assert len(first) == len(other) == len(tuned) == NUM_FRAMES * 2048
     assert_same_waveform(again, first)
-    assert snr_db(other, first) < 20
+    assert max(snr_db(other, first), snr_db(tuned, first)) < 20
+
+    audio = [(END_ID, END_ID + 1), (FIRST_ID, FIRST_ID + 7 * 4096)]
+    with Client(worker.address) as client:
+        codes = client.tokens(*(request([1], 28, ranges=audio, model=m) for m in ("", "tuned")))
+    assert codes == [Reference(base, each).generate([1], 28) for each in (None, adapter)]
+    assert codes[0] != codes[1]

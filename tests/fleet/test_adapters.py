@@ -144,6 +144,8 @@ def test_models_take_turns_at_a_full_worker(cluster):
     backlog = [cluster.enter_context(Stream(router, model="long")) for _ in range(3)]
     others = [Stream(router, model=name) for name in ("sql", "replay")]
     assert fleet_view(router)["queued"] == {"replay": 1, "long": 3, "sql": 1}
+    metrics = get(router, "/metrics").body.decode()
+    assert metric(metrics, "tokenwire_queued_requests", model="replay") == 5
 
     running.close()
     backlog[0].read_some_text().close()

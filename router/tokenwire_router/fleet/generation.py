@@ -226,7 +226,8 @@ class Generation:
         message.request_id = self._context.id
         message.cache_salt = self.cache_salt
         if adapter := self._pool.adapter:
-            message.model, message.adapter_digest = adapter.name, adapter.digest
+            message.model = adapter.name
+            message.adapter_digest = message.adapter_digest or adapter.digest
         else:
             message.ClearField("model")  # the worker may know it by another of its names
         if self.seed is not None:

@@ -58,8 +58,10 @@ class FleetCollector(Collector):
         queued = _gauge("queued_requests", "Requests that wait for a worker with room.", "model")
         ready = _gauge("ready_workers", "Workers that take new requests.", "model")
         pools = list(self._pools())
-        for name, num_queued in count_queued(pools).items():
-            queued.add_metric([name], num_queued)
+        for name in dict.fromkeys(pool.model.name for pool in pools):
+            # An adapter's requests count for its base, as they do once they are at a worker.
+            waiting = (p.num_queued for p in pools if (p.base or p).model.name == name)
+            queued.add_metric([name], sum(waiting))
             ready.add_metric([name], sum(len(p.ready_links) for p in pools if p.model.name == name))
 
         state = _gauge("fleet_state", "1 for the state that a worker is in.", "worker", "state")

@@ -20,6 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.worker.utils import request_memory
 
 from tests.engines.tiny_models import write_model
+from tests.support.adapters import stub_adapter
 from tests.support.processes import text_model_folder
 from tokenwire_common.commands import StartupError
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -112,6 +113,26 @@ def test_a_share_of_the_gpu_that_follows_the_dashes_is_kept_beside_a_cache_size(
     assert config.cache_config.gpu_memory_utilization == 0.5
 
 
+@pytest.mark.parametrize(
+    ("is_gpu", "count", "arguments", "slots"),
+    [
+        (True, 2, "", (2, 2)),
+        (True, 20, "", (16, 20)),
+        (True, 20, "--max-loras 4", (4, 20)),
+        (False, 20, "--max-loras 4", (21, 21)),
+    ],
+)
+def test_all_adapters_stay_loaded(folder, tmp_path, monkeypatch, is_gpu, count, arguments, slots):
+    platform = SimpleNamespace(is_cuda_alike=lambda: is_gpu)
+    monkeypatch.setattr("tokenwire_worker.engines.vllm.adapters.current_platform", platform)
+    checkpoint = Checkpoint(str(folder))
+    for rank in range(1, count + 1):
+        checkpoint.add_adapter(f"rank-{rank}", str(stub_adapter(tmp_path / str(rank), r=rank)))
+    given = parse_arguments(checkpoint, EngineSettings("vllm", vllm_arguments=arguments.split()))
+    assert (given.max_loras, given.max_cpu_loras) == slots
+    assert given.max_lora_rank == (8 if count == 2 else 32)
+
+
 def test_request_logging_reaches_the_engine(folder, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(AsyncLLMEngine, "from_vllm_config", lambda _, **options: options)
@@ -150,6 +171,8 @@ def test_each_argument_that_vllms_config_does_not_read_is_passed_on_or_refused()
         ),
         ("--headless", "vllm serve --headless"),
         ("--node-rank 1 --nnodes 2", "vllm serve --headless"),
+        ("--max-cpu-loras 1", "stays loaded"),
+        ("--lora-target-modules o_proj", "applied whole"),
         ("--no-such-flag", "unrecognized arguments"),
     ],
 )

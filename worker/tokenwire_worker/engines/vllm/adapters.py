@@ -8,10 +8,11 @@ from typing import Any, get_args
 
 import torch
 from transformers import AutoConfig
-from vllm import AsyncLLMEngine, SamplingParams
+from vllm import AsyncEngineArgs, AsyncLLMEngine, SamplingParams
 from vllm.config.lora import MaxLoRARanks
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
 
 from tokenwire_common.commands import StartupError
 from tokenwire_worker.adapters import MERGE_INSTEAD, Adapter, refusal
@@ -34,10 +35,20 @@ def choose_lora_defaults(adapters: Sequence[Adapter]) -> dict[str, Any]:
         raise refusal(widest.name, f"its rank is above vLLM's limit of {max(ranks)}.")
     return {
         "enable_lora": True,
-        "max_loras": min(len(adapters), _MAX_ADAPTERS_IN_A_STEP),
-        "max_cpu_loras": len(adapters),
+        "max_loras": _MAX_ADAPTERS_IN_A_STEP,
         "max_lora_rank": min(rank for rank in ranks if rank >= widest.config.max_rank),
     }
+
+
+def fit_slots(arguments: AsyncEngineArgs, num_adapters: int) -> None:
+    """Sets how many adapters vLLM keeps loaded, which is all, and how many a step may use."""
+    if current_platform.is_cuda_alike():
+        arguments.max_cpu_loras = num_adapters
+        arguments.max_loras = min(arguments.max_loras, num_adapters)
+    else:
+        # In a mixed step, the CPU's kernels give the base the last slot's adapter. So that one
+        # must stay empty.
+        arguments.max_loras = arguments.max_cpu_loras = num_adapters + 1
 
 
 class VllmAdapters:

@@ -11,7 +11,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from tokenwire_common.commands import StartupError
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import GIB, EngineSettings
-from tokenwire_worker.engines.vllm.adapters import choose_lora_defaults
+from tokenwire_worker.engines.vllm.adapters import choose_lora_defaults, fit_slots
 
 _FOLLOWER = "a worker is always the first node, so start the others with `vllm serve --headless`"
 _REVISION = "the worker fetches the model, so give --revision before '--'"
@@ -59,9 +59,9 @@ def parse_arguments(checkpoint: Checkpoint, settings: EngineSettings) -> AsyncEn
     is_utilization_given = given.gpu_memory_utilization != settings.gpu_memory_utilization
     if given.kv_cache_memory_bytes and not is_utilization_given:
         given.gpu_memory_utilization = _MIN_GPU_MEMORY_UTILIZATION
-    if checkpoint.adapters:
-        given.max_loras = min(given.max_loras, given.max_cpu_loras)
     arguments = AsyncEngineArgs.from_cli_args(given)
+    if checkpoint.adapters:
+        fit_slots(arguments, len(checkpoint.adapters))
     _configure_grammars(arguments.structured_outputs_config)
     return arguments
 
