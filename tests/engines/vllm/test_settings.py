@@ -12,6 +12,7 @@ import torch
 
 pytest.importorskip("vllm", reason="`make test-vllm` runs this in vLLM's environment")
 
+from safetensors.torch import save
 from vllm import AsyncEngineArgs, AsyncLLMEngine
 from vllm.engine import arg_utils
 from vllm.platforms import current_platform
@@ -126,11 +127,14 @@ def test_all_adapters_stay_loaded(folder, tmp_path, monkeypatch, is_gpu, count, 
     platform = SimpleNamespace(is_cuda_alike=lambda: is_gpu)
     monkeypatch.setattr("tokenwire_worker.engines.vllm.adapters.current_platform", platform)
     checkpoint = Checkpoint(str(folder))
+    weights = save({"base_model.model.layers.0.fc1.lora_A.weight": torch.zeros(1)})
     for rank in range(1, count + 1):
-        checkpoint.add_adapter(f"rank-{rank}", str(stub_adapter(tmp_path / str(rank), r=rank)))
+        adapter = stub_adapter(tmp_path / str(rank), weights, r=rank)
+        checkpoint.add_adapter(f"rank-{rank}", str(adapter))
     given = parse_arguments(checkpoint, EngineSettings("vllm", vllm_arguments=arguments.split()))
     assert (given.max_loras, given.max_cpu_loras) == slots
     assert given.max_lora_rank == (8 if count == 2 else 32)
+    assert "fc1" in given.lora_target_modules and "lm_head" not in given.lora_target_modules
 
 
 def test_request_logging_reaches_the_engine(folder, monkeypatch):

@@ -26,8 +26,8 @@ class LoraLayer(NamedTuple):
     scale: float
 
 
-def load_layers(adapter: Adapter, model: PreTrainedModel) -> list[LoraLayer]:
-    """Pairs all of an adapter's weights with layers of `model`, which may be on the meta device."""
+def read_weights(adapter: Adapter) -> dict[str, dict[str, Tensor]]:
+    """Gives an adapter's matrices A and B, by the name of their layer."""
     halves: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in _read_tensors(adapter).items():
         if not (found := _KEY.fullmatch(key)):
@@ -38,12 +38,16 @@ def load_layers(adapter: Adapter, model: PreTrainedModel) -> list[LoraLayer]:
         halves[found["layer"]][found["half"]] = tensor
     if not halves:
         raise refusal(adapter.name, f"{adapter.weights_path} holds no weights.")
+    return halves
 
+
+def load_layers(adapter: Adapter, model: PreTrainedModel) -> list[LoraLayer]:
+    """Pairs all of an adapter's weights with layers of `model`, which may be on the meta device."""
     modules = dict(model.named_modules())
     # An encoder's results are cached for all adapters alike, and the head may skip rows.
     in_decoder = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
     layers = []
-    for name, pair in halves.items():
+    for name, pair in read_weights(adapter).items():
         if not (module := modules.get(name)):
             raise refusal(adapter.name, f"the model has no layer {name}. {_OTHER_BASE}")
         if module not in in_decoder or ".experts" in name or not (sizes := _find_sizes(module)):

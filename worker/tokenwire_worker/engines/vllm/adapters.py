@@ -18,10 +18,12 @@ from tokenwire_common.commands import StartupError
 from tokenwire_worker.adapters import MERGE_INSTEAD, Adapter, refusal
 from tokenwire_worker.checkpoint import Checkpoint
 from tokenwire_worker.engines.base import first_line
-from tokenwire_worker.engines.lora import load_layers
+from tokenwire_worker.engines.lora import load_layers, read_weights
 from tokenwire_worker.engines.transformers.loading import choose_auto_class
 
 _MAX_ADAPTERS_IN_A_STEP = 16  # each takes room on the GPU, at the largest rank
+# vLLM gives these names to the layers of the few models whose own names it does not keep.
+_USUAL_LAYERS = {"qkv_proj", "o_proj", "gate_up_proj", "down_proj"}
 _TRIAL_PROMPT = range(1, 9)
 
 
@@ -33,8 +35,11 @@ def choose_lora_defaults(adapters: Sequence[Adapter]) -> dict[str, Any]:
     ranks = get_args(MaxLoRARanks)
     if widest.config.max_rank > max(ranks):
         raise refusal(widest.name, f"its rank is above vLLM's limit of {max(ranks)}.")
+    layers = {name.rpartition(".")[2] for adapter in adapters for name in read_weights(adapter)}
     return {
         "enable_lora": True,
+        # By default vLLM adapts the head too, and then dies if a mixed step scores a prompt.
+        "lora_target_modules": sorted(layers | _USUAL_LAYERS),
         "max_loras": _MAX_ADAPTERS_IN_A_STEP,
         "max_lora_rank": min(rank for rank in ranks if rank >= widest.config.max_rank),
     }
