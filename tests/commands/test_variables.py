@@ -19,7 +19,7 @@ SHARED = {
     ("client", "router"): {"api_key"},
     ("client",): {"url"},
     ("serve", "worker"): {
-        *("model", "served_name", "engine", "dtype", "revision", "gpu_memory_utilization"),
+        *("model", "served_name", "engine", "dtype", "revision", "lora", "gpu_memory_utilization"),
     },
 }
 
