@@ -46,7 +46,8 @@ class PromptCache:
 
     def _cut(self, text: str) -> Iterator[str]:
         start, search_from = 0, _MIN_PIECE_CHARS
-        while found := _MARK.search(text, search_from):
+        # `find` is many times quicker than the pattern over text that has no "<".
+        while (at := text.find("<", search_from)) >= 0 and (found := _MARK.search(text, at)):
             search_from = found.end()
             if found[0] in self._marks:
                 yield text[start : found.start()]

@@ -82,7 +82,7 @@ class ChatTemplate:
         self._check(messages, tools, conversation.template_variables)
 
         variables = escape(quirks.thinking.variables(conversation))
-        messages = [self._escape(message) for message in messages]
+        messages = self._escape(messages)
         messages = self._with_instructions(messages, conversation, tools, variables)
         if not quirks.knows_developer:
             messages = reshape.developer_as_system(messages)
@@ -168,8 +168,9 @@ class ChatTemplate:
         except Exception:  # a template is a program, and may raise anything
             return None
 
-    def _escape(self, message: Json) -> Json:
-        escaped: Json = self._escaper.escape(message)
-        if message["role"] == "assistant" and escaped["content"] != message["content"]:
-            escaped |= self._reply_escaper.escape({"content": message["content"]})
+    def _escape(self, messages: Messages) -> Messages:
+        escaped = self._escaper.escape_messages(messages)
+        for new, message in zip(escaped, messages, strict=True):
+            if new["content"] != message["content"] and message["role"] == "assistant":
+                new["content"] = self._reply_escaper.escape_content(message["content"])
         return escaped

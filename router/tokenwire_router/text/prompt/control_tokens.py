@@ -11,8 +11,11 @@ from typing import Any
 import msgspec
 from tokenizers import Tokenizer, pre_tokenizers
 
+from tokenwire_router.text.prompt.messages import Messages
+
 _BREAK = "\ufdd0"
 _SPELT_BREAK = ascii(_BREAK).strip("'")
+_END_IN_JSON = rb'(?: |\\[nrt])*"'
 
 
 def teach_escapes(tokenizer: Tokenizer, is_byte_level: bool) -> None:
@@ -53,14 +56,30 @@ class Escaper:
         self._opening = re.compile("|".join(sorted(openings)) or "(?!)")
         self._unfinished = _beginnings(self._tokens) if guards_ends else set()
         self._longest_unfinished = max(map(len, self._unfinished), default=0)
-        starts = {_json_pattern(text[:3]) for text in self._tokens}
-        starts |= {_json_pattern(s) + rb'(?: |\\[nrt])*"' for s in self._unfinished if len(s) < 3}
-        self._in_json = re.compile(b"|".join(sorted(starts)) or b"(?!)")
+        starts = sorted({text[:3] for text in self._tokens})
+        ends = sorted(text for text in self._unfinished if len(text) < 3)
+        in_json = [*map(_json_pattern, starts), *(_json_pattern(s) + _END_IN_JSON for s in ends)]
+        self._in_json = re.compile(b"|".join(in_json) or b"(?!)")
+        in_text = [*map(re.escape, starts), *(re.escape(s) + r"\s*\Z" for s in ends)]
+        self._in_text = re.compile("|".join(in_text) or "(?!)")
 
     def escape(self, value: Any) -> Any:
         """Escapes a string, or every string in a JSON value. It may give `value` itself."""
         # Most values hold nothing like a control token, and their JSON shows that at a glance.
         return self._walk(value) if self._in_json.search(msgspec.json.encode(value)) else value
+
+    def escape_messages(self, messages: Messages) -> Messages:
+        """Escapes each message. The contents, which are nearly all text, are not made JSON."""
+        escaped = [message | {"content": ""} for message in messages]
+        if self._in_json.search(msgspec.json.encode(escaped)):
+            escaped = [self.escape(message) for message in escaped]
+        for new, message in zip(escaped, messages, strict=True):
+            new["content"] = self.escape_content(message["content"])
+        return escaped
+
+    def escape_content(self, text: str) -> str:
+        """Escapes the text of a message."""
+        return self._walk(text, "content") if self._in_text.search(text) else text
 
     def _walk(self, value: Any, key: str = "") -> Any:
         if isinstance(value, str):
