@@ -38,7 +38,7 @@ format: install
 test: install
 	$(PARALLEL_PYTEST) -m "not slow and not external" $(ARGS)
 
-test-all: test
+test-all: test .venv-lm-eval/installed
 	$(PARALLEL_PYTEST) -m "slow and not external" $(ARGS)
 
 $(FOLDER_TESTS): test-%: install
@@ -71,7 +71,7 @@ test-lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest tests/text tests/bicodec tests/snac tests/worker \
 		tests/engines/test_transformers_images.py tests/engines/test_transformers_models.py tests/engines/test_transformers_sampling.py $(ARGS)
 
-test-vllm: install .venv-vllm/installed
+test-vllm: install .venv-lm-eval/installed .venv-vllm/installed
 	$(LOCAL_VLLM) .venv-vllm/bin/pytest --noconftest -m vllm tests/engines/vllm
 	$(PARALLEL_PYTEST) -m "not transformers" tests/engines tests/api/test_real_*.py $(ARGS)
 
@@ -124,6 +124,10 @@ plot: .venv-plot/installed
 
 .venv-clients/installed: tests/clients/install.sh tests/clients/package.json
 	PYTHON="$(PYTHON)" tests/clients/install.sh
+	@touch $@
+
+.venv-lm-eval/installed: .venv/installed tests/engines/install-lm-eval.sh
+	tests/engines/install-lm-eval.sh
 	@touch $@
 
 .venv-lowest/installed: pyproject.toml tests/packaging/lowest_versions.py

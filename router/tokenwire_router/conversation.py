@@ -94,6 +94,14 @@ class Thinking(Struct, frozen=True):
     budget: int | None = None  # in tokens
 
 
+class TextGrammar(Struct, frozen=True):
+    """What an answer that is not JSON must match. Only one of these is given."""
+
+    choices: Sequence[str] = ()
+    regex: str = ""
+    rules: str = ""  # in Lark or GBNF
+
+
 class Conversation(Struct, kw_only=True):
     """The turns so far, and the shape that the reply must have."""
 
@@ -104,6 +112,8 @@ class Conversation(Struct, kw_only=True):
     schema_name: str = ""
     schema_description: str = ""
     is_schema_strict: bool = False  # a keyword that cannot be enforced is refused, not skipped
+    grammar: TextGrammar | None = None  # in place of a schema
+    grammar_description: str = ""  # for the model, which is not shown the grammar
     thinking: Thinking = field(default_factory=Thinking)
     template_variables: Json = {}
     add_generation_prompt: bool = True
@@ -138,4 +148,4 @@ class Conversation(Struct, kw_only=True):
     @property
     def is_constrained(self) -> bool:
         """Whether a grammar has to hold the reply to its shape."""
-        return self.forces_call or self.schema is not None
+        return self.forces_call or self.schema is not None or self.grammar is not None

@@ -149,8 +149,8 @@ def test_hosted_tools_are_refused_but_for_searches_beside_functions(
 
 
 def test_vllms_field_that_would_change_the_logprobs_is_refused():
-    with pytest.raises(Failure, match="return_tokens_as_token_ids"):
-        chat(HI, return_tokens_as_token_ids=True)
+    with pytest.raises(Failure, match="logprob_token_ids"):
+        chat(HI, logprob_token_ids=[5])
 
 
 def test_thinking_only_between_tools_is_off():

@@ -14,7 +14,7 @@ from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
 from tokenwire_router.runtime.timers import Alarm, Timers
 from tokenwire_router.text.reply.batcher import Batcher
-from tokenwire_router.text.reply.logprobs import describe_token
+from tokenwire_router.text.reply.logprobs import TokenLogprob, describe_token
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Event, Section
 from tokenwire_router.text.reply.token_reader import NO_TEXTS
 
@@ -80,8 +80,8 @@ class Choice(Listener):
         prompt_tokens = self._generation.prompt_tokens
         try:
             self._writer.start(prompt_tokens)
-            if self._plan.echoes:
-                await self._writer.make_room(self._echo)
+            if self._plan.echoes or self._plan.prompt_ids:
+                await self._open()
             self._begin()
             with self._generation as generation:
                 if self._follower:
@@ -101,6 +101,11 @@ class Choice(Listener):
             self._reader.sections.num_reasoning_tokens,
         )
 
+    async def _open(self) -> None:
+        """Prepares for what the client gets back of its prompt."""
+        if self._plan.echoes:
+            await self._writer.make_room(self._echo)
+
     def on_tokens(self, token_ids: list[int], now: float) -> None:
         if self._follower:
             self._follower.on_tokens(token_ids, now)
@@ -111,10 +116,15 @@ class Choice(Listener):
         """Reads the tokens a few at a time, so that other streams move in between."""
         with follower.following(self._generation):
             while token_ids := await follower.take(_SCORED_TOKENS_PER_TURN):
+                if follower.num_taken == len(token_ids):
+                    await self._before_tokens()
                 self._read_tokens(token_ids, time.monotonic())
                 if self._reader.sections.is_closed:
                     return
                 await asyncio.sleep(0)
+
+    async def _before_tokens(self) -> None:
+        """Writes what comes with the first token, in a choice that has a follower."""
 
     def _read_tokens(self, token_ids: Iterable[int], now: float) -> None:
         """The token loop. It goes one by one, so that their grouping into steps changes nothing."""
@@ -164,12 +174,19 @@ class Choice(Listener):
         self._hides_logprobs = not (plan.spec.is_plain or plan.request.includes_reasoning)
         self._may_close_reasoning = bool(plan.closer_ids)
         if plan.echoes:
-            now = time.monotonic()
-            self._write(self._take_events([self._echo], [], now), now)
+            self._write_echo()
+
+    def _write_echo(self) -> None:
+        now = time.monotonic()
+        self._write(self._take_events([self._echo], [], now), now)
+
+    @property
+    def _prompt_index(self) -> int:
+        return self._index // self._plan.request.n
 
     @property
     def _echo(self) -> str:
-        return self._plan.echoes[self._index // self._plan.request.n]
+        return self._plan.echoes[self._prompt_index]
 
     def _read_token(self, token_id: int, texts: list[str], now: float) -> list[str]:
         """Takes a token through the stages. Returns `texts` and its own, as far as unwritten."""
@@ -261,8 +278,14 @@ class Choice(Listener):
         is_placed = events or sections.flowing is CONTENT  # a stop string may hold its event
         if is_placed and not self._plan.request.includes_reasoning:
             self._hides_logprobs = sections.is_reasoning
-        if not self._hides_logprobs and token_id not in self._plan.end_token_ids:
-            self._writer.add_logprob(describe_token(self._plan.vocabulary, token_id, scores))
+        if not self._hides_logprobs and (logprob := self._describe(token_id, scores)):
+            self._writer.add_logprob(logprob)
+
+    def _describe(self, token_id: int, scores: pb.TokenLogprobs) -> TokenLogprob | None:
+        """A token's logprob as the client gets it. As at OpenAI, the end token has none."""
+        if token_id in self._plan.end_token_ids:
+            return None
+        return describe_token(self._plan.vocabulary, token_id, scores)
 
     def _is_budget_spent(self, last_id: int) -> bool:
         """Whether the model has reasoned for as long as it may, and can be stopped here."""

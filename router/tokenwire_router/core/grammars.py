@@ -14,7 +14,7 @@ from tokenwire_common.grammars import CompileError, cannot_enforce, check_gramma
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, RequestError
 from tokenwire_router.conversation import Conversation
-from tokenwire_router.core.requests import TextRequest
+from tokenwire_router.core.requests import RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.reply.dialects.json_schema.coverage import Coverage
@@ -22,6 +22,8 @@ from tokenwire_router.text.reply.dialects.json_schema.validator import StrictPar
 from tokenwire_router.text.reply.free_grammar import can_be_free, write_free_grammar
 from tokenwire_router.text.reply.grammar import naming_tool, write_grammar
 from tokenwire_router.text.reply.spec import ReplySpec
+from tokenwire_router.text.reply.text_grammar import to_lark
+from tokenwire_router.typedefs import Json
 
 _MOST_ATTEMPTS = 4
 _MOST_TRIALS = 1024
@@ -38,15 +40,21 @@ class Grammar(NamedTuple):
 
 
 class GrammarRequest:
-    """What one chat needs of a grammar: its format, a forced call, or calls of strict tools."""
+    """What one request needs of a grammar: its format, a forced call, or calls of strict tools."""
 
     def __init__(
-        self, version: Version, request: TextRequest, conversation: Conversation, spec: ReplySpec
+        self,
+        version: Version,
+        request: TextRequest,
+        prompt: Conversation | RawPrompts,
+        spec: ReplySpec,
     ) -> None:
         self._version = version
         self._spec = spec
-        self._schema = None if conversation.forces_call else conversation.schema
-        self._is_strict = conversation.is_schema_strict
+        forces_call = isinstance(prompt, Conversation) and prompt.forces_call
+        self._schema = None if forces_call else prompt.schema
+        self._text_grammar = None if forces_call else prompt.grammar
+        self._is_strict = prompt.is_schema_strict
         # An agent is not to lose failover by it, and these options would fight it over the end.
         self._may_be_free = (
             pb.FEATURE_RESUMED_GRAMMAR in version.model.features
@@ -54,7 +62,7 @@ class GrammarRequest:
             and can_be_free(spec, version.tokenizer.added_token_ids)
         )
         tools = [(tool.name, tool.parameters, tool.is_strict) for tool in spec.tools]
-        schemas = msgspec.json.encode([tools, self._schema, self._is_strict])
+        schemas = msgspec.json.encode([tools, self._schema, self._is_strict, self._text_grammar])
         self._tenant = request.tenant
         self._num_bytes = max(len(schemas), _LEAST_WORK_BYTES)
         self._key = (
@@ -89,11 +97,20 @@ class GrammarRequest:
 
     async def _compile(self) -> Grammar:
         """Writes the grammar, again and again without the keywords that llguidance fails on."""
-        field = "tools" if self._schema is None else "response_format"
+        answer: Json | str | None = self._schema
+        if self._text_grammar:
+            answer = await offload(
+                self._num_bytes, partial(to_lark, self._text_grammar), self._tenant
+            )
+            # It must compile alone, so that it cannot reach into ours.
+            await check_grammar(pb.Grammar(lark=answer), tenant=self._tenant)
+        field = "tools" if answer is None else "response_format"
         failed = frozenset[str]()
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             coverage = Coverage(failed)
-            lark = await offload(self._num_bytes, partial(self._write, coverage), self._tenant)
+            lark = await offload(
+                self._num_bytes, partial(self._write, answer, coverage), self._tenant
+            )
             try:
                 await check_grammar(pb.Grammar(lark=lark), field, tenant=self._tenant)
                 break
@@ -104,11 +121,11 @@ class GrammarRequest:
                     raise
         return Grammar(lark, coverage.is_exact)
 
-    def _write(self, coverage: Coverage) -> str:
+    def _write(self, answer: Json | str | None, coverage: Coverage) -> str:
         spec, model = self._spec, self._version.model
         added = self._version.tokenizer.added_token_ids
         if spec.is_constrained:
-            return write_grammar(spec, self._schema, added, coverage, is_strict=self._is_strict)
+            return write_grammar(spec, answer, added, coverage, is_strict=self._is_strict)
         known = {text: id_ for text, id_ in added.items() if id_ < model.vocab_size}
         return write_free_grammar(spec, known, model.end_token_ids, coverage)
 

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tokenwire_common.grammars import cannot_enforce
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import RequestError, check_features, check_request
+from tokenwire_protos.validation import (
+    RequestError,
+    check_features,
+    check_request,
+    check_total_prompt_logprobs,
+    count_prompt_logprobs,
+)
 from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.builder import unreadable
 from tokenwire_router.core.grammars import GrammarRequest
 from tokenwire_router.core.images import SeenConversation
-from tokenwire_router.core.requests import RawPrompts, TextRequest
+from tokenwire_router.core.requests import Details, RawPrompts, TextRequest
 from tokenwire_router.core.version import Version
-from tokenwire_router.errors import bad_request, renaming_params, unsupported_because
+from tokenwire_router.errors import bad_request, renaming_params, unsupported, unsupported_because
 from tokenwire_router.fleet.images import PromptImages
-from tokenwire_router.runtime.limits import MAX_TOKENIZE_CHARS
+from tokenwire_router.runtime.limits import MAX_GRAMMAR_BYTES_FOR_ALL_PROMPTS, MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
 from tokenwire_router.text.reply.closer import encode_closer
 from tokenwire_router.text.reply.detokenizer import Vocabulary
@@ -31,6 +38,7 @@ class Plan:
     worker_requests: list[pb.GenerateRequest]  # one for each prompt, which its choices share
     spec: ReplySpec = PLAIN_TEXT
     echoes: Sequence[str] = ()  # for each prompt, the text that its choices begin with
+    prompt_ids: Sequence[Sequence[int]] = ()  # for each prompt, if the client asked for them
     session: bytes = b""  # requests of one session go to one worker
     thinking_budget: int = 0  # the tokens of reasoning after which `closer_ids` are inserted
     closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
@@ -57,8 +65,8 @@ class Plan:
 
     def new_reader(self) -> TokenReader:
         """Makes the stages that one choice's tokens pass through."""
-        stops = self.request.stop_strings
-        tables = self.version.tokenizer.tables(self.spec, self.end_token_ids, stops)
+        stops, shows_special = self.request.stop_strings, self.request.shows_special_tokens
+        tables = self.version.tokenizer.tables(self.spec, self.end_token_ids, stops, shows_special)
         detokenizer = self.vocabulary.detokenizer(after_text=self.request.is_raw)
         return TokenReader(detokenizer, self.spec, tables, stops, self.request.min_tokens)
 
@@ -77,11 +85,18 @@ async def make_plan(
 ) -> Plan:
     """Plans a request, and raises every refusal that the request itself deserves."""
     prompt, num_bytes, tenant = request.prompt, request.num_bytes, request.tenant
+    format_param = request.format_param
     if isinstance(prompt, RawPrompts):
-        return await offload(num_bytes, lambda: _plan_raw(version, request, prompt), tenant)
+        plan = await offload(num_bytes, lambda: _plan_raw(version, request, prompt), tenant)
+        if plan.grammar_request:
+            with renaming_params(grammar=format_param, response_format=format_param):
+                await _add_grammar(plan, plan.grammar_request)
+        return plan
     conversation = seen.conversation if seen else prompt
-    cause_of_grammar = "tool_choice" if prompt.forces_call else "response_format"
-    with renaming_params(prompt="messages", images="messages", grammar=cause_of_grammar):
+    cause_of_grammar = "tool_choice" if prompt.forces_call else format_param
+    with renaming_params(
+        prompt="messages", images="messages", grammar=cause_of_grammar, response_format=format_param
+    ):
         try:
             plan = await offload(
                 num_bytes, lambda: _plan_chat(version, request, conversation, seen), tenant
@@ -153,6 +168,8 @@ def _plan_chat(
     _complete(worker_request, request, version.model)
     if conversation.thinking.budget is not None and spec.reasoning_closer:
         _plan_budget(plan, conversation.thinking.budget)
+    if request.details:
+        _plan_details(plan, request.details, seen)
     return plan
 
 
@@ -166,8 +183,10 @@ async def _check_format(version: Version, request: TextRequest, conversation: Co
 
 
 async def _add_grammar(plan: Plan, wanted: GrammarRequest) -> None:
-    grammar, (worker_request,) = await wanted.find(), plan.worker_requests
-    if grammar.lark:
+    grammar = await wanted.find()
+    if len(grammar.lark) * len(plan.worker_requests) > MAX_GRAMMAR_BYTES_FOR_ALL_PROMPTS:
+        raise cannot_enforce("it is too large for so many prompts at once")
+    for worker_request in plan.worker_requests if grammar.lark else ():
         worker_request.grammar.lark = grammar.lark
         check_features(worker_request, plan.version.model)
     if plan.spec.has_strict_tools and not grammar.is_exact:  # a call is checked before it is sent
@@ -194,17 +213,41 @@ def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:
         _, worker_request = _encode_prompt(version, request, prompt)
         _complete(worker_request, request, version.model)
         plan.worker_requests.append(worker_request)
+    if raw.schema is not None or raw.grammar:
+        plan.spec = ReplySpec(is_constrained=True)
+        plan.grammar_request = GrammarRequest(version, request, raw, plan.spec)
     if raw.is_echoed:
         decode = version.tokenizer.decode
         plan.echoes = [p if isinstance(p, str) else decode(p) for p in raw.prompts]
+    if request.details:
+        param = "prompt_logprobs" if request.details.prompt_logprobs is not None else "echo"
+        with renaming_params(prompt_logprobs=param):
+            _plan_details(plan, request.details)
     return plan
+
+
+def _plan_details(plan: Plan, details: Details, seen: SeenConversation | None = None) -> None:
+    """Keeps the prompts' IDs, and has the workers score the prompts, as far as that was asked."""
+    request, model, prompts = plan.request, plan.version.model, plan.worker_requests
+    if details.returns_ids:
+        plan.prompt_ids = [seen.images.expand(p, model) if seen else p.prompt_ids for p in prompts]
+    asked = details.prompt_logprobs, request.top_logprobs if plan.echoes else None
+    if not (counts := [count for count in asked if count is not None]):
+        return
+    if plan.closer_ids:
+        raise unsupported("prompt_logprobs", "prompt_logprobs with a thinking budget")
+    for worker_request in prompts:
+        worker_request.prompt_logprobs = max(counts)
+        check_request(worker_request, model)
+    check_total_prompt_logprobs(request.n * sum(map(count_prompt_logprobs, prompts)))
 
 
 def _complete(worker_request: pb.GenerateRequest, request: TextRequest, model: pb.Model) -> None:
     """Adds the request's options to `worker_request`, and checks it as the worker will."""
+    wants_prompt_only = request.max_tokens == 0 and request.details
     options = pb.GenerateRequest(
         sampling=model.recommended_sampling,
-        max_tokens=request.max_tokens,
+        max_tokens=1 if wants_prompt_only else request.max_tokens,  # no engine takes 0
         min_tokens=request.min_tokens,
         stop_token_ids=request.stop_token_ids,
         ignore_eos=request.ignore_eos,

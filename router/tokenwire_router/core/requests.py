@@ -11,8 +11,9 @@ import msgspec
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.audio.formats import AudioFormat
 from tokenwire_router.context import DEFAULT_TENANT, mix_salt
-from tokenwire_router.conversation import Conversation, Turn
+from tokenwire_router.conversation import Conversation, TextGrammar, Turn
 from tokenwire_router.speech.options import SpeechOptions
+from tokenwire_router.typedefs import Json
 
 
 @dataclass(slots=True)
@@ -22,6 +23,19 @@ class RawPrompts:
     prompts: Sequence[str | list[int]]
     add_special_tokens: bool = True
     is_echoed: bool = False
+    # The shape of what follows, as in a `Conversation`.
+    schema: Json | None = None
+    is_schema_strict: bool = False
+    grammar: TextGrammar | None = None
+
+
+@dataclass(slots=True)
+class Details:
+    """What a client wants to know of single tokens, beyond the logprobs that OpenAI gives."""
+
+    returns_ids: bool = False  # the prompt's and the reply's
+    spells_ids: bool = False  # a logprob names its token as `token_id:N`
+    prompt_logprobs: int | None = None  # how many alternatives each of the prompt's tokens gets
 
 
 @dataclass(slots=True, kw_only=True)
@@ -34,12 +48,15 @@ class TextRequest:
     n: int = 1
     sampling: pb.Sampling = field(default_factory=pb.Sampling)  # over what the model recommends
     seed: int | None = None
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # 0 only with `details`, to get nothing but the prompt's
     min_tokens: int = 0
     stop_strings: Sequence[str] = ()
     stop_token_ids: Sequence[int] = ()
     ignore_eos: bool = False
     top_logprobs: int | None = None  # None: no log probabilities at all
+    details: Details | None = None  # an echo that is scored, or stands alone, needs them too
+    shows_special_tokens: bool = False  # in the text, unless they are marks or end it
+    format_param: str = "response_format"  # the field that gave the schema or the grammar
     session_key: str = ""  # requests with the same one go to the same worker
     session: bytes = b""  # what `name_session` gave, now or for the response that this follows
     cache_salt: str = ""  # requests share cached prompts only with those of the same salt

@@ -3,12 +3,10 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.core.text import TextReply
-from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
+from tokenwire_router.core.writer import Finish, Relay, ReplyWriter, Usage
 from tokenwire_router.speech.events import SpeechSink
 from tokenwire_router.speech.text_feed import TextFeed
-from tokenwire_router.text.reply.logprobs import TokenLogprob
 from tokenwire_router.text.reply.sections import CONTENT, Section
 
 if TYPE_CHECKING:
@@ -32,17 +30,14 @@ async def speak_reply(
     return writing.result()
 
 
-class _ContentTap(ReplyWriter):
+class _ContentTap(Relay):
     """Copies a reply's content for speaking, and passes all but the finish on to a writer."""
 
     def __init__(self, writer: ReplyWriter) -> None:
+        super().__init__(writer)
         self.content = TextFeed()
         self.held_finish: Finish | None = None
-        self._writer = writer
         self._section = CONTENT
-
-    def start(self, prompt_tokens: int) -> None:
-        self._writer.start(prompt_tokens)
 
     def begin_section(self, section: Section) -> None:
         if section.kind == "call":
@@ -57,15 +52,6 @@ class _ContentTap(ReplyWriter):
 
     def end_section(self, is_whole: bool) -> None:
         self._writer.end_section(is_whole)
-
-    def add_logprob(self, logprob: TokenLogprob) -> None:
-        self._writer.add_logprob(logprob)
-
-    def report_progress(self, prefill: pb.Prefill) -> None:
-        self._writer.report_progress(prefill)
-
-    def report_failover(self) -> None:
-        self._writer.report_failover()
 
     def discard(self) -> bool:
         return not self.content.num_chars and self._writer.discard()

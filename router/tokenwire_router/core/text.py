@@ -10,6 +10,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.context import RequestContext
 from tokenwire_router.conversation import Conversation
 from tokenwire_router.core.choice import Choice, work_of
+from tokenwire_router.core.detailed_choice import DetailedChoice
 from tokenwire_router.core.follower import Follower
 from tokenwire_router.core.images import find_and_measure
 from tokenwire_router.core.plan import Plan, make_plan, tokenize_request
@@ -112,10 +113,13 @@ class TextReply:
             batcher = Batcher(settings.batch_size, settings.flush_interval)
         while True:
             plan = self._plan
+            details = plan.request.details
+            is_ranked = details and details.prompt_logprobs is not None
             # Closing the reasoning at its budget needs each token as it comes.
-            follows = plan.request.top_logprobs is not None and not plan.closer_ids
+            follows = (is_ranked or plan.request.top_logprobs is not None) and not plan.closer_ids
             follower = Follower(self._router.budget, self._context) if follows else None
-            choice = Choice(plan, self._permit, index, writer, batcher, timers, follower)
+            kind = DetailedChoice if details else Choice
+            choice = kind(plan, self._permit, index, writer, batcher, timers, follower)
             try:
                 return await choice.run()
             except Superseded:

@@ -1,9 +1,10 @@
 """How the core hands a text reply to an edge. Speech has its own events, in `speech/events.py`."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.logprobs import RankedPlace, TokenLogprob
 from tokenwire_router.text.reply.sections import Section
 
 
@@ -62,6 +63,18 @@ class ReplyWriter:
     def add_logprob(self, logprob: TokenLogprob) -> None:
         """Takes a token's log probabilities, before its text is written."""
 
+    async def send_logprobs(self) -> None:
+        """Passes on an echo's logprobs so far, which no text follows. May wait for the client."""
+
+    async def add_prompt_ids(self, token_ids: Sequence[int]) -> None:
+        """Takes the prompt's IDs before all else, if they were asked for. May wait likewise."""
+
+    def add_token_id(self, token_id: int) -> None:
+        """Takes the ID of each token, before its text, if the prompt's were given."""
+
+    def add_prompt_logprobs(self, places: list[RankedPlace]) -> None:
+        """Takes the next of the prompt's ranked tokens, which only a whole reply has."""
+
     def report_progress(self, prefill: pb.Prefill) -> None:
         """Learns how much of the prompt the worker has read, if the request asked to know."""
 
@@ -78,3 +91,22 @@ class ReplyWriter:
     def rename_model(self, name: str) -> bool:
         """Has a discarded choice name the other model that starts it over, if it still can."""
         return False
+
+
+class Relay(ReplyWriter):
+    """Stands before another writer, and passes on the news that is not of the reply's text."""
+
+    def __init__(self, writer: ReplyWriter) -> None:
+        self._writer = writer
+
+    def start(self, prompt_tokens: int) -> None:
+        self._writer.start(prompt_tokens)
+
+    def add_logprob(self, logprob: TokenLogprob) -> None:
+        self._writer.add_logprob(logprob)
+
+    def report_progress(self, prefill: pb.Prefill) -> None:
+        self._writer.report_progress(prefill)
+
+    def report_failover(self) -> None:
+        self._writer.report_failover()

@@ -84,7 +84,8 @@ class Generation:
 
     __slots__ = (
         "_attached", "_attempt", "_context", "_ended", "_listener", "_outcome", "_pool", "history",
-        "images", "logprobs", "model_name", "prefill", "request", "seed", "session", "token_ids",
+        "images", "logprobs", "model_name", "prefill", "prompt_logprobs", "request", "seed",
+        "session", "token_ids",
     )  # fmt: skip
 
     def __init__(
@@ -107,6 +108,7 @@ class Generation:
         self.history = history
         self.token_ids = array("I")
         self.logprobs: list[pb.TokenLogprobs] = []  # each is here before its token is announced
+        self.prompt_logprobs: pb.PromptLogprobs | None = None  # here before the first token
         self.prefill: pb.Prefill | None = None
         self._pool = pool
         self._context = context
@@ -234,6 +236,7 @@ class Generation:
             message.sampling.seed = (self.seed + 2**63) % 2**64 - 2**63  # the wire has 64 bits
         if self.token_ids:
             message.resumed_ids.extend(self.token_ids)
+            message.ClearField("prompt_logprobs")  # they came with the first token
         if self._attached:
             unsent = dict(self._attached)
             for image in message.images:
@@ -267,6 +270,11 @@ class Generation:
 
     def on_tokens(self, token_ids: list[int], now: float) -> None:
         if not self.token_ids:
+            if self.prompt_logprobs is None and self.request.HasField("prompt_logprobs"):
+                # An older worker, which joined after the request was checked, ignores the field.
+                message = "The worker gave no logprobs of the prompt. It may need an upgrade."
+                self.end(Failure(Kind.UNAVAILABLE, message, code="no_worker"))
+                return
             self._context.first_token_at = self._context.first_token_at or now
         self.token_ids.fromlist(token_ids)
         try:

@@ -218,7 +218,7 @@ class Link:
             has_changed |= self._transition(Event.DRAINS)
 
         token_ids = step.token_ids[:]
-        if step.prefills or step.logprobs:
+        if step.prefills or step.logprobs or step.prompt_logprobs:
             self._deliver_details(step)
         start = 0
         with SEND_QUEUE:
@@ -274,6 +274,9 @@ class Link:
         for handle, prefill in step.prefills.items():
             if generation := self._generations.get(handle):
                 generation.on_prefill(prefill)
+        for handle, scores in step.prompt_logprobs.items():
+            if generation := self._generations.get(handle):
+                generation.prompt_logprobs = copy.copy(scores)
         if step.logprobs:
             owners = map(itertools.repeat, step.handles, step.token_counts)
             for index, handle in enumerate(itertools.chain.from_iterable(owners)):

@@ -103,10 +103,15 @@ class ModelTokenizer:
         return str(self._backend.decode_batch([token_ids], skip_special_tokens=False)[0])
 
     def tables(
-        self, reply: ReplySpec, end_token_ids: Iterable[int] = (), stops: Iterable[str] = ()
+        self,
+        reply: ReplySpec,
+        end_token_ids: Iterable[int] = (),
+        stops: Iterable[str] = (),
+        shows_special: bool = False,
     ) -> TokenTables:
         """The tables of the requests that read tokens in this way. The last few kinds are kept."""
-        shows_all = bool(reply.response_template)  # whose patterns may match any special token
+        # A response template's patterns may match any special token.
+        shows_all = shows_special or bool(reply.response_template)
         return self._tables(reply.mark_text, shows_all, frozenset(end_token_ids), frozenset(stops))
 
     def _new_tables(

@@ -160,6 +160,7 @@ async def _relay(generation: Generation, follower: Follower, rpc: RpcContext) ->
             token_ids=token_ids,
             logprobs=generation.logprobs[: len(token_ids)],
             prefill=generation.prefill if is_first else None,
+            prompt_logprobs=generation.prompt_logprobs if is_first else None,
         )
         del generation.logprobs[: len(token_ids)]
         is_first = False

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -112,11 +112,11 @@ class ClientStream:
             message = f"The client left more than {MAX_UNREAD_BYTES >> 20} MiB of output unread."
             raise Failure(Kind.TOO_SLOW, message, code="slow_client")
 
-    async def make_room(self, text: str) -> None:
-        """Raises the limit on unread output for one long text, and waits until that fits."""
+    async def make_room(self, value: str | Sequence[int]) -> None:
+        """Raises the limit on unread output for a long text or list, and waits until that fits."""
         async with self._pacing:
-            await asyncio.sleep(0)  # others run between two such texts
-            num_bytes = MAX_UNREAD_BYTES + len(sse.encode_json(text))
+            await asyncio.sleep(0)  # others run between two such values
+            num_bytes = MAX_UNREAD_BYTES + len(sse.encode_json(value[:]))
             self._max_unread_bytes = max(self._max_unread_bytes, num_bytes)
             await self.wait_until_read()
 

@@ -25,7 +25,7 @@ from tokenwire_router.runtime.limits import (
     SMALL_REQUEST_BYTES,
 )
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.reply.logprobs import TokenLogprob
+from tokenwire_router.text.reply.logprobs import RankedPlace, TokenLogprob
 from tokenwire_router.text.reply.sections import Section
 from tokenwire_router.typedefs import Json
 
@@ -58,8 +58,10 @@ class Collector(ReplyWriter):
         self.sections: list[WrittenSection] = []
         self.ending = Finish("stop")
         self.logprobs: Json | None = None  # with each list encoded
+        self.details: Json = {}  # the IDs and the prompt's logprobs, under vLLM's names
         self.other_model = ""  # the name of one that took the reply over
         self._hold = hold
+        self._prompt_logprobs: bytearray | None = None  # an open list
         max_logprobs = MAX_WHOLE_LOGPROBS // num_choices
         self._logprobs = logprobs_field and _EncodedLogprobs(logprobs_field, hold, max_logprobs)
 
@@ -82,13 +84,33 @@ class Collector(ReplyWriter):
     def finish(self, finish: Finish) -> None:
         self.ending = finish
         self.logprobs = self._logprobs.finish() if self._logprobs else None
+        if self._prompt_logprobs:
+            self.details["prompt_logprobs"] = _closed(self._prompt_logprobs)
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
         assert self._logprobs
         self._logprobs.add(logprob)
 
+    async def add_prompt_ids(self, token_ids: Sequence[int]) -> None:
+        await asyncio.sleep(0)  # others run between two long prompts
+        encoded = encode_json(token_ids[:])
+        self._hold(len(encoded))
+        self.details = {"prompt_token_ids": msgspec.Raw(encoded), "token_ids": []}
+
+    def add_token_id(self, token_id: int) -> None:
+        self.details["token_ids"].append(token_id)
+
+    def add_prompt_logprobs(self, places: list[RankedPlace]) -> None:
+        items = _open_items(places)
+        self._hold(len(items))
+        self._prompt_logprobs = self._prompt_logprobs or bytearray(b"[")
+        self._prompt_logprobs += items
+
     def discard(self) -> bool:
         self.sections.clear()
+        self.details.pop("prompt_logprobs", None)
+        self.details.get("token_ids", []).clear()
+        self._prompt_logprobs = None
         if self._logprobs:
             self._logprobs.clear()
         return True
@@ -126,8 +148,7 @@ class _EncodedLogprobs:
     def finish(self) -> Json:
         fields = self._encode_batch()
         for key, encoded in self._open_lists.items():
-            encoded[-1:] = b"]"
-            fields[key] = msgspec.Raw(memoryview(encoded))
+            fields[key] = _closed(encoded)
         return fields
 
     def _encode_batch(self) -> Json:
@@ -136,11 +157,21 @@ class _EncodedLogprobs:
         self._text_offset += sum(len(logprob.token) for logprob in batch)
         for key, value in fields.items():
             if isinstance(value, list):
-                items = encode_json(value)[1:-1] + b","
+                items = _open_items(value)
                 self._hold(len(items))
                 self._num_bytes += len(items)
                 self._open_lists.setdefault(key, bytearray(b"[")).extend(items)
         return fields
+
+
+def _open_items(values: list[Any]) -> bytes:
+    """Some items of a JSON list that is encoded bit by bit, with a comma after the last."""
+    return encode_json(values)[1:-1] + b","
+
+
+def _closed(open_list: bytearray) -> msgspec.Raw:
+    open_list[-1:] = b"]"
+    return msgspec.Raw(memoryview(open_list))
 
 
 async def send_whole(

@@ -90,10 +90,9 @@ class ChatRequest(ConversationFields, kw_only=True):
         return builder.build(
             tools=[] if choice.mode == "none" else [tool.to_tool() for tool in self.tools],
             tool_choice=choice,
-            schema=None if choice.mode == "required" else self.response_format.schema(),
+            **({} if choice.mode == "required" else self.shape(self.response_format)),
             schema_name=named.name,
             schema_description=named.description,
-            is_schema_strict=bool(named.strict),
             thinking=self.thinking(self.reasoning_effort),
             template_variables=self.chat_template_kwargs,
             add_generation_prompt=not self.continue_final_message

@@ -29,6 +29,9 @@ class ChatWriter(ChunkWriter):
         self.held = self.held and self.chunk(_ROLE)
         return True
 
+    def prompt_ids_chunk(self, prompt_ids: Json) -> bytes:
+        return self.chunk(_ROLE if self.take_held() else self.delta_fields(""), prompt_ids)
+
     def begin_section(self, section: Section) -> None:
         if section.kind == "call":
             call = {"index": self._num_calls, **_tool_call(section, "")}
@@ -54,7 +57,12 @@ class ChatWriter(ChunkWriter):
 def chat_completion(head: Json, choices: Sequence[Collector], usage: Usage) -> Json:
     """A whole chat reply."""
     messages = [{"message": _message(choice)} for choice in choices]
-    return whole_reply(head | {"object": "chat.completion"}, choices, messages, usage)
+    reply = whole_reply(head | {"object": "chat.completion"}, choices, messages, usage)
+    for name in ("prompt_token_ids", "prompt_logprobs") if choices[0].details else ():
+        for choice in reply["choices"]:  # they have one prompt, so this stands beside them
+            if name in choice:
+                reply[name] = choice.pop(name)
+    return reply
 
 
 def _message(choice: Collector) -> Json:

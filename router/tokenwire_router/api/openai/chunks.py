@@ -30,6 +30,7 @@ def whole_reply(
     """A whole reply. `outputs` has, for each choice, the fields that hold its text."""
     listed = [
         {"index": n, **output, "logprobs": choice.logprobs, "finish_reason": choice.ending.reason}
+        | choice.details
         for n, (choice, output) in enumerate(zip(choices, outputs, strict=True))
     ]
     return {**head, "choices": listed, "usage": _usage(usage)}
@@ -41,7 +42,15 @@ class ChunkWriter(EventWriter):
     No chunk leaves with the headers, since load testers would take it for the first token.
     """
 
-    __slots__ = ("_head", "_includes_usage", "_index", "_logprobs", "_template", "_text_offset")
+    __slots__ = (
+        "_details",
+        "_has_prompt_ids",
+        "_head",
+        "_includes_usage",
+        "_index",
+        "_template",
+        "_text_offset",
+    )
 
     object_name: ClassVar[str]
 
@@ -50,7 +59,8 @@ class ChunkWriter(EventWriter):
         self._head = head
         self._index = index
         self._includes_usage = includes_usage
-        self._logprobs: list[TokenLogprob] = []  # the next chunk takes these along
+        self._details: Json = {}  # lists of logprobs and token IDs, for the next chunk
+        self._has_prompt_ids = False
         self._text_offset = 0
 
     @abstractmethod
@@ -62,6 +72,10 @@ class ChunkWriter(EventWriter):
     def logprobs_field(logprobs: list[TokenLogprob], text_offset: int) -> Json:
         """The `logprobs` of some tokens, whose text begins at `text_offset`."""
 
+    @abstractmethod
+    def prompt_ids_chunk(self, prompt_ids: Json) -> bytes:
+        """The first chunk, with the field that holds the prompt's IDs."""
+
     def begin_section(self, section: Section) -> None:
         self.section = section
         self._template = sse.event_template(self.chunk(self.delta_fields(sse.PLACEHOLDER)))
@@ -69,24 +83,37 @@ class ChunkWriter(EventWriter):
     def write(self, texts: list[str], now: float) -> None:
         events, self.held = self.held, b""
         for text in texts:
-            if self._logprobs:
-                events += self.chunk(self.delta_fields(text) | self._take_logprobs())
+            if self._details:
+                events += self.chunk(self.delta_fields(text) | self._take_details())
             else:
                 events += self._template.replace(BLANK, encode_json(text))
         self.stream.write(events, now, may_fail=True)
 
     def finish(self, finish: Finish) -> None:
-        fields = self.delta_fields("") | self._take_logprobs() | {"finish_reason": finish.reason}
+        fields = self.delta_fields("") | self._take_details() | {"finish_reason": finish.reason}
         self.stream.write(self.take_held() + self.chunk(fields), time.monotonic())
         self.is_finished = True
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
-        self._logprobs.append(logprob)
+        self._details.setdefault("logprobs", []).append(logprob)
+
+    async def send_logprobs(self) -> None:
+        if self._details:
+            await self.send_paced(self.chunk(self.delta_fields("") | self._take_details()))
+
+    async def add_prompt_ids(self, token_ids: Sequence[int]) -> None:
+        self._has_prompt_ids = True
+        await self.stream.make_room(token_ids)
+        chunk = self.prompt_ids_chunk({"prompt_token_ids": token_ids[:]})
+        self.stream.write(chunk, time.monotonic())
+
+    def add_token_id(self, token_id: int) -> None:
+        self._details.setdefault("token_ids", []).append(token_id)
 
     def discard(self) -> bool:
-        if not self.section:
-            self._logprobs.clear()
-        return super().discard()
+        if can_start_over := super().discard() and not self._has_prompt_ids:
+            self._details.clear()
+        return can_start_over
 
     def rename_model(self, name: str) -> bool:
         self._head["model"] = name
@@ -109,6 +136,8 @@ class ChunkWriter(EventWriter):
         choice = {"index": self._index, **fields}
         choice.setdefault("logprobs", None)
         choice.setdefault("finish_reason", None)
+        if self._has_prompt_ids:
+            choice.setdefault("token_ids", [])
         return self._event([choice], extra_fields or {})
 
     def _event(self, choices: list[Json], extra_fields: Json) -> bytes:
@@ -117,13 +146,12 @@ class ChunkWriter(EventWriter):
             chunk["usage"] = None
         return sse.event(chunk | extra_fields)
 
-    def _take_logprobs(self) -> Json:
-        logprobs, self._logprobs = self._logprobs, []
-        if not logprobs:
-            return {}
-        field = self.logprobs_field(logprobs, self._text_offset)
-        self._text_offset += sum(len(logprob.token) for logprob in logprobs)
-        return {"logprobs": field}
+    def _take_details(self) -> Json:
+        details, self._details = self._details, {}
+        if logprobs := details.get("logprobs"):
+            details["logprobs"] = self.logprobs_field(logprobs, self._text_offset)
+            self._text_offset += sum(len(logprob.token) for logprob in logprobs)
+        return details
 
 
 def _usage(usage: Usage) -> Json:

@@ -1,10 +1,12 @@
 """`POST /v1/completions`."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 from typing import cast
 
+import msgspec
 from aiohttp import web
 
 from tokenwire_router.api.http.body import read_request
@@ -14,10 +16,10 @@ from tokenwire_router.api.http.whole import Collector, send_whole
 from tokenwire_router.api.openai.chunks import ChunkWriter, new_head, whole_reply
 from tokenwire_router.api.openai.fields import GenerationFields, ResponseFormat
 from tokenwire_router.api.structs import Count, Unsupported
-from tokenwire_router.core.requests import RawPrompts, TextRequest
+from tokenwire_router.core.requests import Details, RawPrompts, TextRequest
 from tokenwire_router.core.text import plan_reply
 from tokenwire_router.core.writer import Usage
-from tokenwire_router.errors import bad_request, unsupported
+from tokenwire_router.errors import bad_request
 from tokenwire_router.runtime.limits import MAX_CHOICES
 from tokenwire_router.text.reply.logprobs import TokenLogprob
 from tokenwire_router.text.reply.sections import CONTENT
@@ -32,18 +34,18 @@ class CompletionRequest(GenerationFields, kw_only=True):
     echo: bool = False
     logprobs: Count | None = None
     add_special_tokens: bool = True
+    response_format: ResponseFormat = msgspec.field(default_factory=ResponseFormat)
 
-    response_format: ResponseFormat | None = None
     suffix: Unsupported = None
     prompt_embeds: Unsupported = None
 
     def to_request(self, num_bytes: int) -> TextRequest:
-        if self.echo and self.logprobs is not None:
-            raise unsupported("echo", "echo with logprobs, which asks for those of the prompt,")
-        if self.response_format and self.response_format.type != "text":
-            raise unsupported("response_format", "response_format outside chat")
-        prompts = RawPrompts(self._prompts(), self.add_special_tokens, self.echo)
-        return self.text_request(prompts, num_bytes, top_logprobs=self.logprobs)
+        shape = self.shape(self.response_format)
+        prompts = RawPrompts(self._prompts(), self.add_special_tokens, self.echo, **shape)
+        request = self.text_request(prompts, num_bytes, top_logprobs=self.logprobs)
+        if self.echo and (self.logprobs is not None or self.max_tokens == 0):
+            request.details = request.details or Details()
+        return request
 
     def _prompts(self) -> list[str | list[int]]:
         if isinstance(self.prompt, str):
@@ -68,6 +70,9 @@ class CompletionWriter(ChunkWriter):
 
     def delta_fields(self, text: str) -> Json:
         return {"text": text}
+
+    def prompt_ids_chunk(self, prompt_ids: Json) -> bytes:
+        return self.chunk({"text": "", **prompt_ids})
 
     @staticmethod
     def logprobs_field(logprobs: list[TokenLogprob], text_offset: int) -> Json:
@@ -101,8 +106,10 @@ def _whole_completion(head: Json, choices: Sequence[Collector], usage: Usage) ->
     return whole_reply(head | {"object": CompletionWriter.object_name}, choices, texts, usage)
 
 
-def _by_token(logprob: TokenLogprob) -> dict[str, float]:
+def _by_token(logprob: TokenLogprob) -> dict[str, float] | None:
     """The alternatives and the chosen token, by their text. Of two alike, the likelier stays."""
+    if math.isnan(logprob.logprob):  # a prompt's first token
+        return None
     values: dict[str, float] = {}
     for candidate in (*logprob.top_logprobs, logprob):
         values.setdefault(candidate.token, candidate.logprob)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tokenwire_protos.v1 import worker_pb2 as pb
-from tokenwire_protos.validation import MAX_LOGIT_BIAS_ENTRIES
+from tokenwire_protos.validation import MAX_LOGIT_BIAS_ENTRIES, MAX_TOP_LOGPROBS
+from tokenwire_router.api.openai.structured_outputs import StructuredOutputs
 from tokenwire_router.api.structs import (
     UINT32_MAX,
     CacheSalt,
@@ -15,7 +16,7 @@ from tokenwire_router.api.structs import (
     refuse_unsupported,
 )
 from tokenwire_router.conversation import Conversation, Thinking
-from tokenwire_router.core.requests import RawPrompts, TextRequest
+from tokenwire_router.core.requests import Details, RawPrompts, TextRequest
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_CHOICES
 from tokenwire_router.runtime.settings import Settings
@@ -62,9 +63,13 @@ class GenerationFields(msgspec.Struct, kw_only=True):
     prompt_cache_key: str = ""
     cache_salt: CacheSalt = ""
     include_reasoning: bool = True
+    skip_special_tokens: bool = True
+    prompt_logprobs: Annotated[int, msgspec.Meta(ge=0, le=MAX_TOP_LOGPROBS)] | None = None
+    return_token_ids: bool = False
+    return_tokens_as_token_ids: bool = False
+    structured_outputs: StructuredOutputs | None = None
 
     best_of: Count = 1
-    skip_special_tokens: bool = True
     allowed_token_ids: Unsupported = None
     bad_words: Unsupported = None
     grammar: Unsupported = None
@@ -75,11 +80,7 @@ class GenerationFields(msgspec.Struct, kw_only=True):
     include_stop_str_in_output: Unsupported = None
     logits_processors: Unsupported = None
     logprob_token_ids: Unsupported = None
-    prompt_logprobs: Unsupported = None
     repetition_detection: Unsupported = None
-    return_token_ids: Unsupported = None
-    return_tokens_as_token_ids: Unsupported = None
-    structured_outputs: Unsupported = None
     truncate_prompt_tokens: Unsupported = None
     use_beam_search: Unsupported = None
 
@@ -87,18 +88,26 @@ class GenerationFields(msgspec.Struct, kw_only=True):
         refuse_unsupported(self)
         if self.best_of not in (1, self.n):
             raise unsupported("best_of")
-        if not self.skip_special_tokens:
-            raise unsupported("skip_special_tokens", "skip_special_tokens: false")
 
     @property
     def includes_usage(self) -> bool:
         return self.stream_options.include_usage
 
+    def shape(self, wanted: "ResponseFormat") -> dict[str, Any]:
+        """The settings of a prompt for the reply's shape: `wanted`, or `structured_outputs`."""
+        if self.structured_outputs and (shape := self.structured_outputs.shape()):
+            if wanted.type != "text":
+                message = "structured_outputs cannot be combined with a JSON format."
+                raise bad_request(message, "structured_outputs")
+            return shape
+        is_strict = bool(wanted.json_schema and wanted.json_schema.strict)
+        return {"schema": wanted.schema(), "is_schema_strict": is_strict}
+
     def text_request(
         self, prompt: Conversation | RawPrompts, num_bytes: int, *, top_logprobs: int | None = None
     ) -> TextRequest:
         stops = [self.stop] if isinstance(self.stop, str) else self.stop
-        return TextRequest(
+        request = TextRequest(
             model=self.model,
             prompt=prompt,
             num_bytes=num_bytes,
@@ -115,7 +124,25 @@ class GenerationFields(msgspec.Struct, kw_only=True):
             cache_salt=self.cache_salt,
             reports_progress=self.return_progress,
             includes_reasoning=self.include_reasoning,
+            shows_special_tokens=not self.skip_special_tokens,
         )
+        if (
+            self.return_token_ids
+            or self.return_tokens_as_token_ids
+            or self.prompt_logprobs is not None
+        ):
+            request.details = self._details()
+        if self.structured_outputs and self.structured_outputs != StructuredOutputs():
+            request.format_param = "structured_outputs"
+        return request
+
+    def _details(self) -> Details:
+        if self.stream and self.prompt_logprobs is not None:
+            raise unsupported("prompt_logprobs", "prompt_logprobs in a stream")
+        if self.return_token_ids and not self.include_reasoning:
+            what = "return_token_ids without include_reasoning, which the IDs would undo,"
+            raise unsupported("return_token_ids", what)
+        return Details(self.return_token_ids, self.return_tokens_as_token_ids, self.prompt_logprobs)
 
     def _sampling(self) -> pb.Sampling:
         sampling = pb.Sampling()

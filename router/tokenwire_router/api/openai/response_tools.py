@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from tokenwire_router.api.structs import ToolName, check_callers
-from tokenwire_router.conversation import Tool, ToolChoice
+from tokenwire_router.conversation import TextGrammar, Tool, ToolChoice
 from tokenwire_router.errors import bad_request, quoted, unsupported
 from tokenwire_router.runtime.limits import MAX_TOOLS
 from tokenwire_router.typedefs import Json
@@ -26,6 +26,15 @@ class InputFormat(msgspec.Struct, omit_defaults=True):
     type: str
     syntax: str | None = None
     definition: str | None = None
+
+    def to_grammar(self) -> TextGrammar:
+        if not self.definition or self.syntax not in ("lark", "regex"):
+            message = "A tool's grammar needs a definition, and the syntax 'lark' or 'regex'."
+            raise bad_request(message, "tools")
+        is_regex = self.syntax == "regex"
+        return (
+            TextGrammar(regex=self.definition) if is_regex else TextGrammar(rules=self.definition)
+        )
 
 
 class FlatTool(msgspec.Struct, omit_defaults=True):
@@ -91,6 +100,7 @@ class Toolbox:
         self.functions: list[Tool] = []
         self.hosted_types = [tool.type for tool in (*offered, *found) if tool.is_hosted]
         self._callees: dict[str, Callee] = {}
+        self._grammars: dict[str, InputFormat] = {}
         self._flat_names: dict[tuple[str | None, str], str] = {}
         plain_names = {tool.name for tool in (*offered, *found) if tool.type != "namespace"}
         known = self._flat_names
@@ -103,6 +113,8 @@ class Toolbox:
                 name += f"_{len(self.functions)}"
             self._callees[name] = callee
             self._flat_names[callee.namespace, callee.name] = name
+            if callee.is_custom and tool.format and tool.format.type == "grammar":
+                self._grammars[name] = tool.format
             self.functions.append(tool.to_tool(name, preface))
 
     def flat_name(self, namespace: str | None, name: str) -> str:
@@ -122,6 +134,15 @@ class Toolbox:
         if name not in self._callees and not asked.namespace:
             name = self._find_in_namespaces(name)
         return ToolChoice("required", name)
+
+    def forced_grammar(self, choice: ToolChoice) -> tuple[Tool, TextGrammar] | None:
+        """The one tool that the reply must call, and its grammar, if there is such."""
+        if not (self._grammars and choice.mode == "required"):
+            return None
+        tools = [tool for tool in self.functions if choice.name in (None, tool.name)]
+        if len(tools) == 1 and (wanted := self._grammars.get(tools[0].name)):
+            return tools[0], wanted.to_grammar()
+        return None
 
     def _find_in_namespaces(self, asked: str) -> str:
         """Resolves `namespace.name`, as the Agents SDK writes it, or a bare name that is unique."""

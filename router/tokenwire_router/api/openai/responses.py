@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
@@ -13,6 +13,7 @@ from tokenwire_router.api.http.sse import encode_json
 from tokenwire_router.api.http.streamed import send_streamed
 from tokenwire_router.api.http.whole import send_whole
 from tokenwire_router.api.openai.fields import ConversationFields, NamedSchema, ResponseFormat
+from tokenwire_router.api.openai.forced_input import InputAsCall, ask_for_input
 from tokenwire_router.api.openai.response_history import READING_SPEEDUP, History
 from tokenwire_router.api.openai.response_input import (
     InputItem,
@@ -23,7 +24,7 @@ from tokenwire_router.api.openai.response_input import (
 from tokenwire_router.api.openai.response_reply import Response, ResponseWriter
 from tokenwire_router.api.openai.response_tools import FlatTool, OfferedTool, Toolbox
 from tokenwire_router.api.structs import Count, Unsupported, refuse_unsupported, to_struct
-from tokenwire_router.conversation import Conversation
+from tokenwire_router.conversation import Conversation, TextGrammar, Tool, ToolChoice
 from tokenwire_router.core.builder import ConversationBuilder
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.text import plan_reply
@@ -71,6 +72,9 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
     background: Unsupported = None
     prompt: Unsupported = None
     context_management: Unsupported = None
+    prompt_logprobs: Unsupported = None
+    return_token_ids: Unsupported = None
+    return_tokens_as_token_ids: Unsupported = None
 
     @property
     def text_format(self) -> TextFormat:
@@ -97,6 +101,14 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
         offered = [*self.tools, *self._tools_in("additional_tools")]
         return Toolbox(offered, self._tools_in("tool_search_output"))
 
+    @property
+    def choice(self) -> ToolChoice:
+        return self.toolbox.choice(self.tool_choice, self.parallel_tool_calls)
+
+    @cached_property
+    def forced_grammar(self) -> tuple[Tool, TextGrammar] | None:
+        return None if self.tool_choice == "auto" else self.toolbox.forced_grammar(self.choice)
+
     def to_request(self, num_bytes: int) -> TextRequest:
         if self.input == []:
             raise bad_request("input is required, and may not be an empty list.", "input")
@@ -114,7 +126,10 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
                 self.reasoning = update.reasoning
             if isinstance(update.text, TextOptions) and update.text.format:
                 self.text = update.text
-        return self.text_request(self._conversation(), num_bytes)
+        request = self.text_request(self._conversation(), num_bytes)
+        if self.forced_grammar:
+            request.format_param = "tools"
+        return request
 
     def settings(self) -> Json:
         """What a response repeats of its request."""
@@ -146,16 +161,21 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             builder.add_message("system", [self.instructions])
         for item in self.items:
             item.add_to(builder, toolbox)
-        choice = toolbox.choice(self.tool_choice, self.parallel_tool_calls)
-        response_format = ResponseFormat(wanted.type, NamedSchema(wanted.schema))
+        choice = self.choice
+        shape: dict[str, Any] = {}
+        if forced := self.forced_grammar:
+            choice = ToolChoice("none")
+            shape = {"grammar": forced[1], "grammar_description": ask_for_input(forced[0])}
+        elif choice.mode != "required":
+            named = NamedSchema(wanted.schema, strict=wanted.strict)
+            shape = self.shape(ResponseFormat(wanted.type, named))
         return builder.build(
             toolbox.hosted_types,
             tools=toolbox.functions,
             tool_choice=choice,
-            schema=None if choice.mode == "required" else response_format.schema(),
+            **shape,
             schema_name=wanted.name or "",
             schema_description=wanted.description or "",
-            is_schema_strict=bool(wanted.strict),
             thinking=self.thinking(self.reasoning.effort),
             template_variables=self.chat_template_kwargs,
         )
@@ -181,7 +201,10 @@ async def create_response(request: web.Request) -> web.StreamResponse:
             )
 
             async def run_and_store(writers: Sequence[ReplyWriter]) -> Usage:
-                usage = await reply.run(writers)
+                forced = fields.forced_grammar
+                usage = await reply.run(
+                    [InputAsCall(writers[0], forced[0].name)] if forced else writers
+                )
                 response.complete(writers[0], usage)
                 if fields.store:
                     response.head["store"] = await history.save(

@@ -42,6 +42,9 @@ def speech_request(fields: GenerationFields, audio: ChatAudio | None) -> SpeechR
         raise bad_request("Audio output needs audio, with a voice and a format.", "audio")
     if fields.n > 1:
         raise unsupported("n", "Audio output for more than one choice")
+    if fields.return_token_ids or fields.prompt_logprobs is not None:
+        param = "return_token_ids" if fields.return_token_ids else "prompt_logprobs"
+        raise unsupported(param, f"Audio output with {param}")
     return SpeechRequest(
         audio.model, audio, audio.find_format(audio.format, "audio.format", "pcm16")
     )

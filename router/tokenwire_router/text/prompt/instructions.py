@@ -23,7 +23,9 @@ def describe_tools(tools: list[Json], call_format: CallFormat) -> str:
 
 
 def describe_format(conversation: Conversation) -> str:
-    """Describes the JSON that the reply must be. It is empty if any object will do."""
+    """Describes the shape that the reply must have. It is empty if any JSON object will do."""
+    if conversation.grammar:
+        return conversation.grammar_description
     schema, name = conversation.schema, conversation.schema_name
     if schema is None or conversation.forces_call:
         return ""

@@ -28,17 +28,22 @@ _PLACEHOLDER = re.compile(f"(NAME|ARGUMENTS|{'|'.join(_VARYING)})")
 
 def write_grammar(
     spec: ReplySpec,
-    schema: Json | None,
+    schema: Json | str | None,
     added_token_ids: Mapping[str, int],
     coverage: Coverage | None = None,
     *,
     is_strict: bool = True,
 ) -> str:
-    """A grammar for a reply that may reason freely, and then fits `schema` or calls a tool."""
+    """A grammar for a reply that may reason freely, and then fits `schema` or calls a tool.
+
+    A `schema` that is text is a whole grammar of its own, which is known to compile.
+    """
     rules = Rules(spec.mark_ids(added_token_ids), coverage)
     marks = spec.turn_marks
     answers = []
-    if schema is not None:
+    if isinstance(schema, str):
+        answers.append(_in_layout(rules, marks, answer=rules.rule(f"%lark {{\n{schema}\n}}")))
+    elif schema is not None:
         with _refusing_depth():
             document = SchemaRules(rules, schema, is_strict).whole_as_json()
         answers.append(_in_layout(rules, marks, answer=document))

@@ -49,6 +49,7 @@ class ReplyMarks:
             tools,
             allows_parallel_calls=choice.allows_parallel_calls and not choice.name,
             is_constrained=is_constrained,
+            has_text_grammar=bool(conversation.grammar),
             streams_calls=streams_calls,
             dialect=self.dialect or _LAST_RESORT,
             turn_marks=marks,

@@ -118,7 +118,7 @@ def _new_reader(
         spec.turn_marks,
         spec.reasoning,
         tokens,
-        answer_is_json=spec.is_constrained,
+        answer_is_json=spec.is_constrained and not spec.has_text_grammar,
         streams_calls=spec.streams_calls,
         held_tools=spec.held_tools if spec.streams_calls else (),
     )

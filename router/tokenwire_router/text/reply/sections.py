@@ -21,6 +21,10 @@ REASONING = Section("reasoning")
 Event = Section | str
 
 
+def new_call(name: str) -> Section:
+    return Section("call", name, f"call_{secrets.token_hex(12)}")
+
+
 class SectionBuilder:
     """Gathers what a reader finds as `events`, and keeps count of it.
 
@@ -134,7 +138,7 @@ class SectionBuilder:
 
     def begin_call(self, name: str, start_of_arguments: str) -> None:
         self.mark()
-        self._section = Section("call", name.replace(BREAK, ""), f"call_{secrets.token_hex(12)}")
+        self._section = new_call(name.replace(BREAK, ""))
         self.events += (self._section, start_of_arguments)
 
     def end_call(self, end_of_arguments: str) -> None:

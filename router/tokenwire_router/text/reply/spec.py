@@ -19,6 +19,7 @@ class ReplySpec:
     tools: Sequence[Tool] = ()  # those that may be called
     allows_parallel_calls: bool = True
     is_constrained: bool = False  # by a grammar, so a mark inside a JSON answer is only text
+    has_text_grammar: bool = False  # the constrained answer is not JSON
     streams_calls: bool = False
     dialect: Dialect | None = None
     turn_marks: TurnMarks | None = None
