@@ -1,5 +1,6 @@
 """What a Valkey adds: other routers, a format that lasts, and failures of its own."""
 
+import asyncio
 import json
 import signal
 import time
@@ -14,6 +15,7 @@ from tests.support.valkey import PASSWORD, start_valkey
 from tokenwire_common.commands import StartupError
 from tokenwire_router.errors import Failure
 from tokenwire_router.runtime.limits import STORE_TIMEOUT_S, STORED_IN_REDIS_S
+from tokenwire_router.store.base import Record
 from tokenwire_router.store.shared import FORMAT_VERSION, RedisStore
 
 
@@ -93,6 +95,19 @@ def test_a_store_that_hangs_dies_or_fills_up_harms_only_what_needs_it(cluster, s
     valkey.kill()
     assert create(router)["store"] is False
     assert "sesame" not in router.log
+
+
+async def test_large_reads_take_turns_and_a_small_one_waits_for_none(valkey):
+    store, served = RedisStore(valkey.url), []
+    for tenant, size in [("a", 2 << 20), ("b", 2 << 20), ("c", 2)]:
+        assert await store.save(tenant, "resp_1", Record("", b"", b"", b"x" * size, b""), [])
+
+    async def read(tenant):
+        await store.read(tenant, ["resp_1"], ["input"], lambda _: None)
+        served.append(tenant)
+
+    await asyncio.gather(*map(read, "a" * 30 + "bc"))
+    assert served.index("b") < 15 and served.index("c") < 15
 
 
 async def test_a_password_need_not_be_percent_encoded(valkey):

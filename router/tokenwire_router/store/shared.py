@@ -8,7 +8,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +20,7 @@ from redis.exceptions import OutOfMemoryError
 
 from tokenwire_common.commands import StartupError
 from tokenwire_router.errors import Failure, Kind
+from tokenwire_router.runtime.fair_semaphore import FairSemaphore
 from tokenwire_router.runtime.limits import MAX_MESSAGES, STORE_TIMEOUT_S, STORED_IN_REDIS_S
 from tokenwire_router.store.base import Chain, Part, Record, Reserve
 
@@ -30,6 +31,7 @@ FORMAT_VERSION = 1
 _URL = re.compile(r"(rediss?://)(?:([^:/?]*:.*|[^:/?]*)@)?((?:[\w.-]+|\[[^@]+])(?:[:/?][^@]*)?)")
 _MAX_CONNECTIONS = 64
 _RETRY_INTERVAL_S = 0.25
+_LARGE_BYTES = 1 << 20
 
 # Scripts make a step one round trip, however long the chain. ARGV[1] is the tenant's key prefix.
 # HSET is the first write, since a full server refuses only a script that has written nothing yet.
@@ -80,6 +82,7 @@ class RedisStore:
         )
         self._is_down = asyncio.Event()
         self._is_full = False
+        self._large = FairSemaphore("large stored responses", size=1, limit=256)
         self._unconfirmed: list[str] = []  # the keys of saves that failed, but may have arrived
 
     async def save(self, tenant: str, id_: str, record: Record, needed: Sequence[str]) -> bool:
@@ -89,14 +92,18 @@ class RedisStore:
         args = [_prefix(tenant), msgspec.json.encode(needed), id_, STORED_IN_REDIS_S]
         args += [word for pair in fields.items() for word in pair]
         try:
-            is_saved = await self._call(self._save, (), args)
+            async with self._turn(
+                tenant, len(record.head) + len(record.input) + len(record.output)
+            ):
+                is_saved = await self._call(self._save, (), args)
         except OutOfMemoryError:
             if not self._is_full:
                 log.warning("The store is full, so responses are not stored. Let it evict keys")
             self._is_full = True
             return False
         except Failure:
-            self._unconfirmed.append(_prefix(tenant) + id_)
+            if self._is_down.is_set():
+                self._unconfirmed.append(_prefix(tenant) + id_)
             return False
         self._is_full = False
         return bool(is_saved)
@@ -114,7 +121,8 @@ class RedisStore:
             message = "A newer release of the router stored this response. Try again shortly."
             raise Failure(Kind.UNAVAILABLE, message, code="store_unavailable")
         reserve(num_bytes)
-        lines: bytes = await self._call(self._read, (), args)
+        async with self._turn(tenant, num_bytes):
+            lines: bytes = await self._call(self._read, (), args)
         return lines.split(b"\n")
 
     async def delete(self, tenant: str, id_: str) -> bool:
@@ -130,6 +138,10 @@ class RedisStore:
                     await self._reconnect()
                 self._is_down.clear()
                 log.info("The store answers again")
+
+    def _turn(self, tenant: str, num_bytes: int) -> AbstractAsyncContextManager[None]:
+        """Large transfers go one at a time. Together they would time out, as if the store had."""
+        return self._large.place_for(tenant) if num_bytes > _LARGE_BYTES else nullcontext()
 
     async def _reconnect(self) -> None:
         # After a failover, old connections may lead to a replica.
