@@ -54,6 +54,7 @@ def with_tokens_that_look_around(tokenizer):
 )
 def test_a_growing_text_always_gets_the_uncached_ids(load, change, monkeypatch):
     monkeypatch.setattr(prompt_cache, "_MIN_PIECE_CHARS", 1)
+    monkeypatch.setattr(prompt_cache, "_MIN_RUN_CHARS", 60)
     tokenizer = copy_of(load())
     change(tokenizer)
     encode = Encoder(tokenizer, load is byte_level_tokenizer).encode
@@ -92,6 +93,21 @@ def test_one_more_turn_encodes_only_that_turn(counting):
     for count in range(1, 20):
         cache.encode("".join(map(turn, range(count))))
     assert encoded == [turn(number) for number in range(19)]
+
+
+def test_an_edit_of_a_long_prompt_encodes_only_what_it_touches(counting):
+    cache, encoded = counting
+    turns = list(map(turn, range(200)))
+    cache._max_bytes = 1 << 20
+    cache.encode("".join(turns))
+    encoded.clear()
+    turns[3] += "and an afterthought " * 99
+    edited = cache.encode("".join(turns)).prompt_ids
+    assert encoded == [turns[3]]
+    assert edited == byte_level_tokenizer().encode("".join(turns)).ids
+    encoded.clear()
+    cache.encode("".join(turns), "another tenant")
+    assert encoded == turns
 
 
 def test_salts_are_kept_apart(counting):

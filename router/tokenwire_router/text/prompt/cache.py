@@ -9,6 +9,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from tokenizers import Tokenizer
 
@@ -17,7 +18,10 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 _MARK = re.compile(r"<[^<>]{1,64}>")
 # Shorter pieces cost more to look up and to keep than they save.
 _MIN_PIECE_CHARS = 512
-_BYTES_PER_ENTRY = 200
+_MIN_RUN_CHARS = 24 << 10
+_BYTES_PER_ENTRY = 280
+
+Packed = list[bytes]  # serialized requests, each of which holds the IDs of one piece
 
 
 class PromptCache:
@@ -30,46 +34,60 @@ class PromptCache:
         self._marks = _find_marks(tokenizer)
         self._encode = encode
         self._max_bytes = max_bytes
-        self._pieces: OrderedDict[bytes, bytes] = OrderedDict()  # the least recently used first
+        self._entries: OrderedDict[bytes, Packed] = OrderedDict()  # the least recently used first
         self._lock = threading.Lock()
 
     def encode(self, text: str, salt: str = "") -> pb.GenerateRequest:
         """Encodes a prompt into a request that holds nothing else. Salts share no pieces."""
         salted = hashlib.sha256(f"{len(salt)}:{salt}".encode())
-        packed = []
-        for piece in self._cut(text):
+
+        def recall(part: str, make: Callable[[str], Packed]) -> Packed:
             digest = salted.copy()
-            digest.update(piece.encode())
-            packed.append(self._recall(digest.digest()) or self._learn(digest.digest(), piece))
+            digest.update(part.encode())
+            return self._recall(key := digest.digest()) or self._learn(key, make(part))
+
+        def encode_run(run: str) -> Packed:
+            pieces = self._cut(run, _MIN_PIECE_CHARS)
+            return [packed for piece in pieces for packed in recall(piece, self._encode_piece)]
+
+        # Whole runs of pieces are looked up at once, except the last, which every turn changes.
+        *runs, last = self._cut(text, _MIN_RUN_CHARS)
+        packed = [*chain.from_iterable(recall(run, encode_run) for run in runs), *encode_run(last)]
         # Serialized messages that are joined merge, and so their repeated fields are joined too.
         return pb.GenerateRequest.FromString(b"".join(packed))
 
-    def _cut(self, text: str) -> Iterator[str]:
-        start, search_from = 0, _MIN_PIECE_CHARS
-        # `find` is many times quicker than the pattern over text that has no "<".
-        while (at := text.find("<", search_from)) >= 0 and (found := _MARK.search(text, at)):
+    def _cut(self, text: str, min_chars: int) -> Iterator[str]:
+        start, search_from = 0, min_chars
+        while found := _MARK.search(text, search_from):
             search_from = found.end()
             if found[0] in self._marks:
                 yield text[start : found.start()]
                 start = found.start()
-                search_from = start + _MIN_PIECE_CHARS
+                search_from = start + min_chars
         yield text[start:]
 
-    def _recall(self, key: bytes) -> bytes | None:
+    def _encode_piece(self, piece: str) -> Packed:
+        return [pb.GenerateRequest(prompt_ids=self._encode(piece)).SerializeToString()]
+
+    def _recall(self, key: bytes) -> Packed | None:
         with self._lock:
-            if packed := self._pieces.get(key):
-                self._pieces.move_to_end(key)
+            if packed := self._entries.get(key):
+                self._entries.move_to_end(key)
             return packed
 
-    def _learn(self, key: bytes, piece: str) -> bytes:
-        packed = pb.GenerateRequest(prompt_ids=self._encode(piece)).SerializeToString()
+    def _learn(self, key: bytes, packed: Packed) -> Packed:
         with self._lock:
-            if key not in self._pieces:
-                self._pieces[key] = packed
-                self.num_bytes += len(packed) + _BYTES_PER_ENTRY
+            if key not in self._entries:
+                self._entries[key] = packed
+                self.num_bytes += _size_of(packed)
             while self.num_bytes > self._max_bytes:
-                self.num_bytes -= len(self._pieces.popitem(last=False)[1]) + _BYTES_PER_ENTRY
+                self.num_bytes -= _size_of(self._entries.popitem(last=False)[1])
         return packed
+
+
+def _size_of(packed: Packed) -> int:
+    """A run counts its pieces again, since it may outlive their own entries."""
+    return sum(map(len, packed)) + len(packed) * _BYTES_PER_ENTRY
 
 
 def _find_marks(tokenizer: Tokenizer) -> set[str]:
