@@ -2,19 +2,36 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenwire_protos.v1 import worker_pb2 as pb
 
 NO_TOKEN_ALLOWED = "Between them, allowed_ranges, min_tokens and grammar allow no token."
 
+_FEW_TOKENS = 4096
 _MAX_FACTOR = 1e12
 
 
 def prefill_ids(request: pb.GenerateRequest) -> list[int]:
     """The tokens to compute before the first new one: the prompt, then any resumed output."""
-    token_ids = request.prompt_ids[:]
+    prompt = request.prompt_ids
+    token_ids: list[int]
+    if len(prompt) > _FEW_TOKENS and hasattr(prompt, "__array__"):  # as in newer protobufs
+        array = np.asarray(prompt)
+        token_ids = _shared_ints(int(array.max()).bit_length()).take(array).tolist()
+    else:
+        token_ids = prompt[:]
     token_ids += request.resumed_ids
     return token_ids
+
+
+@cache
+def _shared_ints(num_bits: int) -> NDArray[np.object_]:
+    """Each ID as a Python int. To make those anew is most of the time and memory of a list."""
+    return np.arange(1 << num_bits).astype(object)
 
 
 def hashed_cache_salt(request: pb.GenerateRequest) -> str:

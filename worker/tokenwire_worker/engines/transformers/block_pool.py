@@ -4,8 +4,14 @@ import hashlib
 from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import zip_longest
 
 BLOCK_SIZE = 16
+
+_BLOCK_BYTES = BLOCK_SIZE * array("I").itemsize
+_BLOCKS_PER_RUN = 64
+_MOST_KNOWN_RUNS = 1024  # a million tokens, in 10 MB
 
 
 def count_blocks(num_tokens: int) -> int:
@@ -19,11 +25,25 @@ def extend_block_hashes(
 
     `block_salts` has, by a block's index, what else its contents depend on.
     """
-    for index in range(len(block_hashes), len(token_ids) // BLOCK_SIZE):
-        block = array("I", token_ids[index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE])
-        parent = block_hashes[-1] if block_hashes else salt
-        contents = parent + block.tobytes() + block_salts.get(index, b"")
-        block_hashes.append(hashlib.sha256(contents).digest())
+    num_blocks = len(token_ids) // BLOCK_SIZE
+    while (start := len(block_hashes)) < num_blocks:
+        end = min(start + _BLOCKS_PER_RUN, num_blocks)
+        tokens = array("I", token_ids[start * BLOCK_SIZE : end * BLOCK_SIZE]).tobytes()
+        salts = tuple(block_salts.get(n, b"") for n in range(start, end)) if block_salts else ()
+        hash_run = _hash_known_run if end - start == _BLOCKS_PER_RUN else _hash_run
+        block_hashes += hash_run(block_hashes[-1] if start else salt, tokens, salts)
+
+
+def _hash_run(parent: bytes, tokens: bytes, salts: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    blocks = (tokens[at : at + _BLOCK_BYTES] for at in range(0, len(tokens), _BLOCK_BYTES))
+    hashes = []
+    for block, salt in zip_longest(blocks, salts, fillvalue=b""):
+        hashes.append(parent := hashlib.sha256(parent + block + salt).digest())
+    return tuple(hashes)
+
+
+# One more turn of a conversation hashes only what is new. A run's parent holds its tenant's salt.
+_hash_known_run = lru_cache(_MOST_KNOWN_RUNS)(_hash_run)
 
 
 class BlockPool:
