@@ -64,7 +64,7 @@ async def plan_constrained(tokenizer, budget, variables, features=RESUMING, fiel
 async def play(plan, token_ids):
     pool = Pool()
     permit = Permit(pool, RequestContext("", ""), "m")
-    running = asyncio.create_task(Choice(plan, permit, 0, Silent(), None, None).run())
+    running = asyncio.create_task(Choice(plan, permit, 0, Silent(), None).run())
     await asyncio.sleep(0)
     pool.generation.on_tokens(token_ids, 0)
     pool.generation.stop()

@@ -14,7 +14,6 @@ from tests.support.text import (
     encode,
     metaspace_tokenizer,
 )
-from tokenwire_router.text.reply.batcher import Batcher
 from tokenwire_router.text.reply.detokenizer import Vocabulary
 from tokenwire_router.text.reply.spec import PLAIN_TEXT
 from tokenwire_router.text.reply.stops import StopMatcher
@@ -67,15 +66,13 @@ def test_joined_deltas_equal_a_one_shot_decode_cut_at_the_first_stop(load, data)
     one_shot = load().decode(token_ids)
     stops = data.draw(stop_strings(one_shot))
     reader = new_reader(load, stops)
-    batcher = Batcher(data.draw(st.integers(1, 8)), data.draw(st.sampled_from([0, 0.016, 10])))
 
-    deltas, now, rest = [], 0.0, token_ids
+    deltas, rest = [], token_ids
     while rest and not reader.stop_string:
         count = data.draw(st.integers(0, 6))
-        now += data.draw(st.sampled_from([0, 0.005, 0.02]))
-        deltas += batcher.feed(pieces_of(reader, rest[:count]), now)
+        deltas += pieces_of(reader, rest[:count])
         rest = rest[count:]
-    deltas += batcher.feed(last_pieces(reader), now) + batcher.finish()
+    deltas += last_pieces(reader)
 
     assert "".join(deltas) == cut_at_first_stop(one_shot, stops)
     assert bool(reader.stop_string) == any(stop in one_shot for stop in stops)
@@ -131,16 +128,3 @@ def test_a_split_character_is_sent_as_soon_as_it_is_whole():
     detokenizer = vocabulary_of(byte_level_tokenizer).detokenizer()
     assert len(token_ids) > 1
     assert [detokenizer.feed(n) for n in token_ids] == [""] * (len(token_ids) - 1) + ["🎉"]
-
-
-def test_the_batcher_holds_text_only_within_the_interval_and_below_the_size():
-    batcher = Batcher(batch_size=3, flush_interval_s=1)
-    assert batcher.feed(["a"], 10.0) == ["a"]
-    assert batcher.feed(["b"], 10.1) == []
-    assert batcher.feed(["c", "d", "e"], 10.5) == ["bcd"]
-    assert batcher.due_at == 11.5
-    assert batcher.feed([], 11.4) == []
-    assert batcher.feed([], 11.5) == ["e"]
-    assert batcher.feed(["f", "g", "h", "i"], 12.5) == ["fgh", "i"]
-    assert batcher.feed(["j"], 12.6) == []
-    assert batcher.finish() == ["j"]

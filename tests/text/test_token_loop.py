@@ -18,15 +18,16 @@ from tokenwire_router.api.openai.completions import CompletionWriter
 from tokenwire_router.api.openai.response_reply import Response, ResponseWriter
 from tokenwire_router.api.openai.response_tools import Toolbox
 from tokenwire_router.context import RequestContext
+from tokenwire_router.conversation import Thinking
 from tokenwire_router.core.choice import Choice
 from tokenwire_router.core.plan import make_plan
 from tokenwire_router.core.requests import TextRequest
 from tokenwire_router.core.writer import ReplyWriter
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.permit import Permit
+from tokenwire_router.runtime.batcher import Batcher
 from tokenwire_router.text.reply import token_reader
-from tokenwire_router.text.reply.batcher import Batcher
-from tokenwire_router.text.reply.sections import CONTENT
+from tokenwire_router.text.reply.sections import CONTENT, REASONING
 from tokenwire_router.text.tokenizer import ModelTokenizer
 from tokenwire_worker.checkpoint import Checkpoint
 
@@ -90,8 +91,11 @@ class Reply:
 
     resumes_grammars = False
 
-    async def start(self, version, route="chat", batch_size=1, tools=(), **fields):
-        request = TextRequest(model="m", prompt=conversation(tools=tools), num_bytes=0, **fields)
+    takes_work = True
+
+    async def start(self, version, route="chat", batch_size=1, tools=(), prompt=None, **fields):
+        prompt = prompt or conversation(tools=tools)
+        request = TextRequest(model="m", prompt=prompt, num_bytes=0, **fields)
         return await self.run(await make_plan(version, request), route, batch_size)
 
     async def run(self, plan, route, batch_size=1):
@@ -101,10 +105,10 @@ class Reply:
             self.writer.stream = self.client
         else:
             self.writer = Collector(lambda _: None, None, 1) if route == "whole" else Recorder()
-        batcher = Batcher(batch_size, 0.016) if batch_size > 1 else None
+        batcher = Batcher(self, batch_size, 0.016) if batch_size > 1 else None
         permit = Permit(self, RequestContext("", ""), "m")
-        self.choice = Choice(self.plan, permit, 0, self.writer, batcher, self)
-        self.is_running, self.num_fast = True, 0
+        self.choice = Choice(self.plan, permit, 0, self.writer, batcher)
+        self.is_running, self.num_fast, self.num_fast_in_reasoning = True, 0, 0
         self._task = asyncio.create_task(self.choice.run())
         await asyncio.sleep(0)
         return self
@@ -115,13 +119,18 @@ class Reply:
     def place(self, generation, is_resumed=False):
         self.generation = generation
 
+    def resubmit(self, generation):
+        self.was_resubmitted = True
+
     def withdraw(self, generation):
         self.is_running = False
 
     def play(self, steps):
         for token_ids, now in steps:
             if self.is_running:
-                self.num_fast += token_ids[0] in self.choice._known_texts
+                is_fast = token_ids[0] in self.choice._known_texts
+                self.num_fast += is_fast
+                self.num_fast_in_reasoning += is_fast and self.choice._section is REASONING
                 self.generation.on_tokens(token_ids, now)
 
     async def finish(self, reason=pb.FINISH_REASON_STOP):
@@ -176,12 +185,93 @@ async def test_a_reply_is_the_same_with_the_fast_path_and_without(model, monkeyp
         fast, slow = [await Reply().start(version, route, **options) for _ in range(2)]
         fast.play(steps)
         with monkeypatch.context() as patch:
-            patch.setattr(token_reader.TextDecoder, "is_idle", False)
+            patch.setattr(Choice, "_find_known_texts", lambda _: {})
             slow.play(steps)
         assert await fast.finish() == await slow.finish(), (options, steps)
         num_fast += fast.num_fast
         assert slow.num_fast == 0
     assert num_fast > 5000
+
+
+@pytest.mark.parametrize("model", ["hermes", "qwen-xml"], indirect=True)
+async def test_reasoning_is_the_same_with_the_fast_path_and_without(model, monkeypatch):
+    chat_model, version = model
+    chance, num_fast, num_closed = random.Random(2), 0, 0
+    for _ in range(300):
+        options = random_options(chance, chat_model)
+        is_opened, budget = chance.random() < 0.5, chance.choice([None, None, 5, 30, 1000])
+        prompt = conversation(tools=options.pop("tools"))
+        prompt.template_variables, prompt.thinking = (
+            {"open_tag": is_opened},
+            Thinking(budget=budget),
+        )
+        opening = [] if is_opened else chat_model.encode("<think>")
+        steps = [*one_by_one(opening), *random_steps(chance, chat_model), ([2], 9)]
+        route = chance.choice(["chat", "message", "response", "whole"])
+        fast, slow = [await Reply().start(version, route, prompt=prompt, **options) for _ in "ab"]
+        fast.play(steps)
+        with monkeypatch.context() as patch:
+            patch.setattr(Choice, "_find_known_texts", lambda _: {})
+            slow.play(steps)
+        assert await fast.finish() == await slow.finish(), (options, prompt, steps)
+        num_fast += fast.num_fast_in_reasoning
+        num_closed += hasattr(fast, "was_resubmitted")
+    assert num_fast > 1000 and num_closed > 20
+
+
+async def test_batching_changes_no_text(model):
+    chat_model, version = model
+    chance = random.Random(3)
+    for _ in range(100):
+        steps, options = random_steps(chance, chat_model), random_options(chance, chat_model)
+        texts = []
+        for batch_size in 1, chance.randint(2, 8):
+            reply = await Reply().start(version, "whole", **options | {"batch_size": batch_size})
+            reply.play(steps)
+            sections, *ending = await reply.finish()
+            texts.append([(kind, "".join(pieces)) for kind, pieces, _ in sections] + ending)
+        assert texts[0] == texts[1], (options, steps)
+
+
+async def test_text_is_held_only_within_the_interval_and_below_the_size(model):
+    chat_model, version = model
+    reply = await Reply().start(version, "completion", batch_size=3)
+    word = chat_model.encode("good good")[-1:]
+
+    def sizes_of_events(count, now):
+        reply.client.writes.clear()
+        reply.play([(word * count, now)]) if count else reply.alarm.callback(now)
+        return [
+            event.count(b"good")
+            for data in reply.client.writes
+            for event in data.splitlines()
+            if event
+        ]
+
+    assert sizes_of_events(1, 10) == [1]
+    assert sizes_of_events(1, 10.001) == []
+    assert sizes_of_events(3, 10.005) == [3]
+    assert sizes_of_events(1, 10.015) == []
+    assert sizes_of_events(0, 10.016) == [2]
+    assert sizes_of_events(4, 10.04) == [3, 1]
+    assert sizes_of_events(1, 10.041) == []
+    await reply.finish()
+    assert b"good" in reply.client.writes[0]
+
+
+@pytest.mark.parametrize(
+    ("fixed_s", "num_streams", "interval_s"),
+    [(None, 1, 0.016), (None, 80, 0.016), (None, 150, 0.03), (None, 999, 0.05), (0, 999, 0)],
+)
+def test_the_interval_rises_with_the_streams_unless_it_is_given(fixed_s, num_streams, interval_s):
+    batcher = Batcher(None, 32, fixed_s)
+    at_rest_s = batcher.interval_s
+    for stream in range(num_streams):
+        batcher.add(stream)
+    assert batcher.interval_s == interval_s
+    for stream in range(num_streams):
+        batcher.remove(stream)
+    assert batcher.interval_s == at_rest_s
 
 
 async def test_a_writer_is_called_in_the_order_that_its_protocol_states(model):

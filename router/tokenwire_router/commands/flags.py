@@ -63,8 +63,8 @@ def router_flags() -> list[click.Parameter]:
         click.Option(
             ["--flush-interval"],
             type=Seconds(allow_zero=True),
-            default=0.016,
-            help="The longest that text is held, to share an event with later tokens.",
+            help="The longest that text is held, to share an event with later tokens. By default "
+            "0.016, and up to 0.05 with many streams.",
         ),
         click.Option(
             ["--heartbeat-interval"],

@@ -1,6 +1,7 @@
 """One choice of a text reply: the loop that takes its tokens from a generation to a writer."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,8 +13,7 @@ from tokenwire_router.core.writer import Finish, ReplyWriter, Usage
 from tokenwire_router.errors import Failure
 from tokenwire_router.fleet.generation import Listener
 from tokenwire_router.fleet.permit import Permit
-from tokenwire_router.runtime.timers import Alarm, Timers
-from tokenwire_router.text.reply.batcher import Batcher
+from tokenwire_router.runtime.batcher import Batcher
 from tokenwire_router.text.reply.logprobs import TokenLogprob, describe_token
 from tokenwire_router.text.reply.sections import CONTENT, REASONING, Event, Section
 from tokenwire_router.text.reply.token_reader import NO_TEXTS
@@ -36,20 +36,23 @@ class Choice(Listener):
     """
 
     __slots__ = (
-        "_alarm",
         "_batcher",
         "_context",
+        "_due_at",
         "_follower",
         "_generation",
         "_hides_logprobs",
         "_index",
+        "_is_held",
         "_is_hiding",
         "_known_texts",
         "_may_close_reasoning",
+        "_num_counted",
         "_num_tokens",
         "_plan",
         "_reader",
         "_section",
+        "_texts",
         "_writer",
     )  # fmt: skip
 
@@ -60,7 +63,6 @@ class Choice(Listener):
         index: int,
         writer: ReplyWriter,
         batcher: Batcher | None,
-        timers: Timers,
         follower: Follower | None = None,
     ) -> None:
         self._plan = plan
@@ -69,7 +71,9 @@ class Choice(Listener):
         self._writer = writer
         self._batcher = batcher
         self._follower = follower
-        self._alarm = Alarm(timers, self._write_if_due)
+        self._texts: list[str] = []  # one for each token that is yet to be written
+        self._due_at = -math.inf
+        self._is_held = False  # whether the batcher will call to flush them
         request, seed = work_of(plan, index)
         self._generation = permit.generate(
             request, self, seed=seed, session=plan.session, images=plan.images
@@ -78,6 +82,8 @@ class Choice(Listener):
     async def run(self) -> Usage:
         """Generates the choice to its end, and returns the tokens that it took."""
         prompt_tokens = self._generation.prompt_tokens
+        if batcher := self._batcher:
+            batcher.add(self)
         try:
             self._writer.start(prompt_tokens)
             if self._plan.echoes or self._plan.prompt_ids:
@@ -89,9 +95,11 @@ class Choice(Listener):
                 reason = await generation.wait()
             self._finish(is_too_long=reason == pb.FINISH_REASON_LENGTH)
         finally:
-            self._alarm.close()
-            with suppress(Failure):
-                self._flush()  # after a failure, the client still gets the text that was held
+            if batcher:
+                batcher.remove(self)
+            if self._texts:  # after a failure, the client still gets the text that was held
+                with suppress(Failure):
+                    self._flush(time.monotonic())
 
         is_first_of_prompt = self._index % self._plan.request.n == 0
         return Usage(
@@ -128,21 +136,21 @@ class Choice(Listener):
 
     def _read_tokens(self, token_ids: Iterable[int], now: float) -> None:
         """The token loop. It goes one by one, so that their grouping into steps changes nothing."""
-        texts: list[str] = []
+        if self._may_close_reasoning:
+            self._known_texts = self._find_known_texts()
         for token_id in token_ids:
             self._num_tokens += 1
             if text := self._known_texts.get(token_id):
-                texts.append(text)
+                self._texts.append(text)
                 continue
-            texts = self._read_token(token_id, texts, now)
+            self._read_token(token_id, now)
             if self._reader.sections.is_closed:
                 self._generation.stop()
                 break
             if self._may_close_reasoning and self._is_budget_spent(token_id):
-                self._write(texts, now)
                 self._close_reasoning(now)
                 return
-        self._write(texts, now)
+        self._write(now)
 
     @property
     def may_insert(self) -> bool:
@@ -169,6 +177,7 @@ class Choice(Listener):
         self._reader = plan.new_reader()
         self._known_texts = NO_TEXTS
         self._num_tokens = 0
+        self._num_counted = 0  # of those, the ones that the reader knows of
         self._section: Section | None = None  # the one that is open at the writer
         self._is_hiding = False
         self._hides_logprobs = not (plan.spec.is_plain or plan.request.includes_reasoning)
@@ -178,7 +187,8 @@ class Choice(Listener):
 
     def _write_echo(self) -> None:
         now = time.monotonic()
-        self._write(self._take_events([self._echo], [], now), now)
+        self._take_events([self._echo], now)
+        self._write(now)
 
     @property
     def _prompt_index(self) -> int:
@@ -188,38 +198,52 @@ class Choice(Listener):
     def _echo(self) -> str:
         return self._plan.echoes[self._prompt_index]
 
-    def _read_token(self, token_id: int, texts: list[str], now: float) -> list[str]:
-        """Takes a token through the stages. Returns `texts` and its own, as far as unwritten."""
+    def _read_token(self, token_id: int, now: float) -> None:
+        """Takes a token through the stages."""
+        self._count_known_tokens(self._num_tokens - 1)
+        self._num_counted = self._num_tokens
         events = self._reader.feed(token_id)
         if logprobs := self._generation.logprobs:
             self._add_logprob(token_id, logprobs.pop(0), events)
-            self._write(self._take_events(events, texts, now), now)  # with its logprob
-            return []
-        texts = self._take_events(events, texts, now)
-        may_skip_stages = self._section is CONTENT and self._plan.request.top_logprobs is None
-        self._known_texts = self._reader.known_texts if may_skip_stages else NO_TEXTS
-        return texts
+            self._take_events(events, now)
+            self._write(now)  # with its logprob
+        else:
+            self._take_events(events, now)
+            self._known_texts = self._find_known_texts()
 
-    def _take_events(self, events: list[Event], texts: list[str], now: float) -> list[str]:
-        """Opens the sections among `events`. Returns the texts that are yet to be written."""
+    def _find_known_texts(self) -> dict[int, str]:
+        """The texts of the tokens that may now take the fast path."""
+        plan, is_reasoning = self._plan, self._reader.sections.is_reasoning
+        is_open = self._section is (REASONING if is_reasoning else CONTENT)
+        if not is_open or plan.request.top_logprobs is not None:
+            return NO_TEXTS
+        has_budget = is_reasoning and self._may_close_reasoning
+        if has_budget and len(self._generation.token_ids) >= plan.thinking_budget:
+            return NO_TEXTS
+        return self._reader.known_texts
+
+    def _count_known_tokens(self, end: int) -> None:
+        """Tells the reader of the reasoning that took the fast path, up to the token at `end`."""
+        if self._num_counted < end and self._section is REASONING:
+            self._reader.count(self._generation.token_ids[self._num_counted : end])
+
+    def _take_events(self, events: list[Event], now: float) -> None:
+        """Opens the sections among `events`, and adds their texts to those to be written."""
         for event in events:
             if not isinstance(event, str):
                 self._is_hiding = event is REASONING and not self._plan.request.includes_reasoning
                 if not self._is_hiding:
-                    self._write(texts, now)
-                    texts = []
-                    self._begin_section(event)
+                    self._begin_section(event, now)
             elif not self._is_hiding:
                 if not self._section:
-                    self._begin_section(CONTENT)
-                texts.append(event)
-        return texts
+                    self._begin_section(CONTENT, now)
+                self._texts.append(event)
 
-    def _begin_section(self, section: Section) -> None:
+    def _begin_section(self, section: Section, now: float) -> None:
         if self._section:
-            self._flush()
+            self._flush(now)
             self._writer.end_section(is_whole=True)
-        self._section = section
+        self._section, self._due_at = section, -math.inf  # its first text is never held
         self._writer.begin_section(section)
 
     def _finish(self, *, is_too_long: bool) -> None:
@@ -229,9 +253,9 @@ class Choice(Listener):
         num_damaged_calls = sections.num_damaged_calls
         owes_answer = not is_too_long and self._plan.owes_answer(last_id)
         last_token = self._plan.vocabulary.name_of(last_id)
-        events = reader.finish(is_too_long, last_token, owes_answer=owes_answer)
-        self._write(self._take_events(events, [], now), now)
-        self._flush()
+        self._count_known_tokens(self._num_tokens)
+        self._take_events(reader.finish(is_too_long, last_token, owes_answer=owes_answer), now)
+        self._flush(now)
 
         # A call that the limit cut is content, and a stop string in it must not hide the cause.
         has_stopped = sections.is_closed and sections.num_damaged_calls == num_damaged_calls
@@ -240,7 +264,7 @@ class Choice(Listener):
         else:
             finish = Finish("tool_calls" if sections.has_calls else "stop", reader.stop_string)
         if not self._section:
-            self._begin_section(CONTENT)
+            self._begin_section(CONTENT, now)
         is_whole_call = self._section not in (CONTENT, REASONING) and not sections.has_cut_call
         self._writer.end_section(is_whole=is_whole_call or finish.reason != "length")
         self._writer.finish(finish)
@@ -249,23 +273,34 @@ class Choice(Listener):
 
     # Batching.
 
-    def _write(self, texts: list[str], now: float) -> None:
-        if batcher := self._batcher:
-            texts = batcher.feed(texts, now)
-            if batcher.held:
-                self._alarm.set(batcher.due_at)
-        if texts:
+    def _write(self, now: float) -> None:
+        """Writes the texts that are due or fill a batch, and holds the rest."""
+        texts, batcher = self._texts, self._batcher
+        if not batcher or now >= self._due_at:
+            self._flush(now)
+            return
+        if len(texts) >= batcher.batch_size:
+            self._texts = texts[: len(texts) - len(texts) % batcher.batch_size]
+            rest = texts[len(self._texts) :]
+            self._flush(now)
+            self._texts = texts = rest
+        if texts and not self._is_held:
+            self._is_held = True
+            batcher.hold(self, self._due_at)
+
+    def _flush(self, now: float) -> None:
+        if texts := self._texts:
+            self._texts = []
+            if batcher := self._batcher:
+                texts, self._due_at = batcher.join(texts), now + batcher.interval_s
             self._writer.write(texts, now)
 
-    def _write_if_due(self, now: float) -> None:
+    def flush_held(self, now: float) -> None:
+        self._is_held = False
         try:
-            self._write([], now)
-        except Exception as error:  # the timer is shared, and must not fail with one request
+            self._flush(now)
+        except Exception as error:
             self._generation.end(error)
-
-    def _flush(self) -> None:
-        if self._batcher and (texts := self._batcher.finish()):
-            self._writer.write(texts, time.monotonic())
 
     # Log probabilities, and the budget for reasoning.
 

@@ -65,12 +65,14 @@ class DetailedChoice(Choice):
         if self._plan.request.max_tokens != 0:  # else the worker gave one because it must
             super()._read_tokens(token_ids, now)
 
-    def _read_token(self, token_id: int, texts: list[str], now: float) -> list[str]:
+    def _read_token(self, token_id: int, now: float) -> None:
         if self._plan.prompt_ids:
             self._writer.add_token_id(token_id)
-        self._write(super()._read_token(token_id, texts, now), now)  # with its ID
-        self._known_texts = NO_TEXTS
-        return []
+        super()._read_token(token_id, now)
+        self._write(now)  # with its ID
+
+    def _find_known_texts(self) -> dict[int, str]:
+        return NO_TEXTS
 
     def _describe(self, token_id: int, scores: pb.TokenLogprobs) -> TokenLogprob | None:
         as_ids = self._details.spells_ids

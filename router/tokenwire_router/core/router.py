@@ -14,6 +14,7 @@ from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.admission import Admission
 from tokenwire_router.runtime import metrics
 from tokenwire_router.runtime.api_keys import ApiKeys
+from tokenwire_router.runtime.batcher import Batcher
 from tokenwire_router.runtime.budget import ByteBudget
 from tokenwire_router.runtime.limits import MAX_SESSIONS
 from tokenwire_router.runtime.settings import Settings
@@ -36,6 +37,8 @@ class Router:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.timers = Timers()
+        batcher = Batcher(self.timers, settings.batch_size, settings.flush_interval)
+        self.batcher = batcher if settings.batch_size > 1 else None
         self.budget = ByteBudget()
         self.voices = VoiceStore(settings.voices_dir)
         self.responses = _open_store(settings.store)

@@ -20,7 +20,6 @@ from tokenwire_router.core.version import Task, Version
 from tokenwire_router.core.writer import ReplyWriter, Usage
 from tokenwire_router.fleet.generation import Superseded
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.reply.batcher import Batcher
 
 
 async def plan_reply(router: Router, context: RequestContext, request: TextRequest) -> "TextReply":
@@ -107,10 +106,7 @@ class TextReply:
         return Usage(*map(sum, zip(*(task.result() for task in tasks), strict=True)))
 
     async def _run_choice(self, index: int, writer: ReplyWriter) -> Usage:
-        settings, timers = self._router.settings, self._router.timers
-        batcher = None
-        if writer.is_batched and settings.batch_size > 1:
-            batcher = Batcher(settings.batch_size, settings.flush_interval)
+        batcher = self._router.batcher if writer.is_batched else None
         while True:
             plan = self._plan
             details = plan.request.details
@@ -119,7 +115,7 @@ class TextReply:
             follows = (is_ranked or plan.request.top_logprobs is not None) and not plan.closer_ids
             follower = Follower(self._router.budget, self._context) if follows else None
             kind = DetailedChoice if details else Choice
-            choice = kind(plan, self._permit, index, writer, batcher, timers, follower)
+            choice = kind(plan, self._permit, index, writer, batcher, follower)
             try:
                 return await choice.run()
             except Superseded:

@@ -14,7 +14,7 @@ class Settings:
     host: str
     port: int
     batch_size: int
-    flush_interval: float
+    flush_interval: float | None
     heartbeat_interval: float
     heartbeat_style: Literal["comment", "chunk", "off"]
     whitespace_after: float | None

@@ -30,7 +30,15 @@ class EventWriter(ReplyWriter, ABC):
     Of several choices, the first one's writer also makes the events of the reply as a whole.
     """
 
-    __slots__ = ("_prompt_tokens", "_started_at", "held", "is_finished", "section", "stream")
+    __slots__ = (
+        "_prompt_tokens",
+        "_started_at",
+        "held",
+        "is_alone",
+        "is_finished",
+        "section",
+        "stream",
+    )
 
     is_batched = True
     beats_per_event = 0  # one in so many heartbeats is an event, even in the comment style
@@ -39,6 +47,7 @@ class EventWriter(ReplyWriter, ABC):
     def __init__(self) -> None:
         self.section: Section | None = None  # the last that was begun
         self.held = b""
+        self.is_alone = False  # as the only choice, so that the reply's end follows its own at once
         self.is_finished = False
 
     def opening_events(self) -> bytes:
@@ -111,7 +120,7 @@ async def send_streamed(
 
     stream = ClientStream(request, sse.CONTENT_TYPE, heartbeat, heartbeat_s)
     for writer in writers:
-        writer.stream = stream
+        writer.stream, writer.is_alone = stream, len(writers) == 1
     opening = first.opening_events() or (b"" if style == "off" else heartbeat())
     async with stream:
         stream.write(opening, time.monotonic())

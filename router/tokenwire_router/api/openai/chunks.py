@@ -91,7 +91,9 @@ class ChunkWriter(EventWriter):
 
     def finish(self, finish: Finish) -> None:
         fields = self.delta_fields("") | self._take_details() | {"finish_reason": finish.reason}
-        self.stream.write(self.take_held() + self.chunk(fields), time.monotonic())
+        self.held += self.chunk(fields)
+        if not self.is_alone:
+            self.stream.write(self.take_held(), time.monotonic())
         self.is_finished = True
 
     def add_logprob(self, logprob: TokenLogprob) -> None:
@@ -126,7 +128,7 @@ class ChunkWriter(EventWriter):
 
     def closing_events(self, usage: Usage) -> bytes:
         with_usage = self._event([], {"usage": _usage(usage)}) if self._includes_usage else b""
-        return with_usage + sse.DONE
+        return self.take_held() + with_usage + sse.DONE
 
     def failure_events(self, failure: Failure) -> bytes:
         return sse.event(error_json(failure))

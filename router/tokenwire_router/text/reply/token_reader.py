@@ -82,8 +82,7 @@ class TokenReader:
                 stops.exempt_held(parser.num_held)
 
         finders = parser.mark_finders if parser else ()
-        is_held = not decoder.is_idle or (stops and not stops.is_idle)
-        if ALWAYS in finders or is_held or self.sections.is_reasoning:
+        if ALWAYS in finders or not decoder.is_idle or (stops and not stops.is_idle):
             self.known_texts = NO_TEXTS
             return events
         state, tables = (self.sections.is_reasoning, finders), self._tables.known_texts
