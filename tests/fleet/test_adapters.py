@@ -111,6 +111,17 @@ def test_a_grpc_client_gets_the_base_unless_it_names_an_adapter(router):
 
 
 @pytest.mark.slow
+def test_a_grpc_client_chooses_among_the_files_of_one_name(cluster):
+    router = cluster.router([start_worker(cluster, {"sql": w}) for w in "12"], "--grpc-port", 0)
+    digests = {each["adapters"][0]["digest"] for each in fleet_view(router)["data"]}
+    assert len(digests) == 2
+    with worker_stub(grpc_address(router)) as stub:
+        for digest in digests:
+            asked = pb.GenerateRequest(prompt_ids=[1], model="sql", adapter_digest=digest)
+            assert [t for reply in stub.Generate(asked) for t in reply.token_ids] == encode("sql")
+
+
+@pytest.mark.slow
 def test_a_stream_moves_only_to_the_same_files(cluster):
     first, second, retrained = (start_worker(cluster, {"long": w}, step_s=0.05) for w in "112")
     plain = start_worker(cluster, {})

@@ -112,6 +112,7 @@ class Catalog:
         voice: str | None = None,
         *,
         needs_images: bool = False,
+        adapter_digest: str = "",
     ) -> Version:
         """The version that is to serve a request for `task`, or for any task if that is None.
 
@@ -119,6 +120,7 @@ class Catalog:
         and those that are likeliest to have the `voice` go first. With no name, a request gets that
         same model, or, if it has no task either, the only model there is. An adapter must be named.
         With `needs_images`, a version that takes none is given only if the model has no other.
+        The same goes for one that lacks the `adapter_digest`.
         """
         if name is None and not task:
             if len(names := {version.model.name for version in self._bases}) > 1:
@@ -127,7 +129,7 @@ class Catalog:
         elif task and (name is None or self.stands_for(name) is task):
             name = self._first_name(task, voice)
         assert name is not None
-        version = self._find_named(name, needs_images)
+        version = self._find_named(name, needs_images, adapter_digest)
         if task:
             version.check_task(task, name)
         return version
@@ -147,8 +149,11 @@ class Catalog:
         joining = (p for p in self._pending.values() if TASK_OF_KIND.get(p.model.kind) is task)
         raise _not_ready(f"No {task.noun} model is ready.", joining)
 
-    def _find_named(self, name: str, needs_images: bool) -> Version:
+    def _find_named(self, name: str, needs_images: bool, adapter_digest: str) -> Version:
         if named := [version for version in self.versions if name in version.names]:
+            if adapter_digest:
+                adapter = pb.Adapter(name=name, digest=adapter_digest)
+                named = [version for version in named if version.pool.adapter == adapter] or named
             able = [version for version in named if version.takes_images] if needs_images else ()
             return _least_busy(able or named)
         if joining := [p for p in self._pending.values() if p.has_name(name)]:

@@ -1,7 +1,7 @@
 """`tokenwire.v1.Worker` for gRPC clients: every model, with routing and failover behind it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import grpc
@@ -46,11 +46,17 @@ class WorkerService:
             request = await receive_request(budget, context, rpc, pb.GenerateRequest)
             if request.request_id:
                 context.id = choose_request_id(request.request_id)
-            version = self._catalog.find(request.model or None, needs_images=bool(request.images))
+            find = partial(
+                self._catalog.find,
+                request.model or None,
+                needs_images=bool(request.images),
+                adapter_digest=request.adapter_digest,
+            )
+            version = find()
             _check(request, version.model)
             images, session = None, b""
             if request.images:
-                version, measured = await self._measure(context, request)
+                version, measured = await self._measure(context, request, find)
                 _check_measured(request, measured)
                 request = copy.deepcopy(request)  # which frees the data that was taken out of it
                 budget.hold(context, context.num_bytes_held // 2)
@@ -85,9 +91,9 @@ class WorkerService:
         budget = self._router.budget
         async with serving_call(self._router, "MeasureImages", rpc) as context:
             request = await receive_request(budget, context, rpc, pb.MeasureImagesRequest)
-            version = self._catalog.find(request.model or None, needs_images=True)
-            check_measure_request(request, version.model)
-            _, measured = await self._measure(context, request)
+            find = partial(self._catalog.find, request.model or None, needs_images=True)
+            check_measure_request(request, find().model)
+            _, measured = await self._measure(context, request, find)
             found = (measured.measurements.get(image.digest) for image in request.images)
             return pb.MeasureImagesResponse(measurements=map(_to_message, found))
 
@@ -95,7 +101,10 @@ class WorkerService:
         await rpc.abort(grpc.StatusCode.UNIMPLEMENTED, "This is a router. Use Generate.")
 
     async def _measure(
-        self, context: RequestContext, request: pb.GenerateRequest | pb.MeasureImagesRequest
+        self,
+        context: RequestContext,
+        request: pb.GenerateRequest | pb.MeasureImagesRequest,
+        find: Callable[[], Version],
     ) -> tuple[Version, MeasuredImages]:
         """Measures a request's images, and leaves only their digests in it.
 
@@ -105,7 +114,6 @@ class WorkerService:
         self._router.budget.add(context, context.num_bytes_held)  # while the data is there twice
         files = await offload(context.num_bytes_held, partial(_take_files, images), context.tenant)
         digests = [image.digest for image in images]
-        find = partial(self._catalog.find, request.model or None, needs_images=True)
         if isinstance(request, pb.MeasureImagesRequest):  # which must leave them at a worker
             find().image_meter.forget(digests, salt)
         session = salt.encode() + b"".join(digests[:1])
