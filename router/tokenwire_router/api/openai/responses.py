@@ -119,6 +119,7 @@ class ResponsesRequest(ConversationFields, kw_only=True, dict=True):
             raise unsupported("truncation")
         if self.n != 1:
             raise unsupported("n")
+        self.prompt_logprobs = None  # it is empty or false, or else it has been refused
         if self.max_output_tokens is not None:
             self.max_tokens = self.max_output_tokens
         for update in self._items("configuration_update"):
