@@ -144,7 +144,7 @@ class Fleet:
         def replace_dead():
             killed.extend(dead := find_dead())
             if dead:
-                self._replace(dead)
+                self._restart(dead)  # a new one may be killed before it is ever seen to be ready
             return tries[-1].done() and len(killed) >= 3
 
         killed = []
@@ -197,12 +197,15 @@ class Fleet:
         return slots
 
     def _replace(self, slots, is_loss=True):
+        self._restart(slots, is_loss)
+        self._wait_for("ready", slots)
+
+    def _restart(self, slots, is_loss=True):
         for slot in slots:
             slot.worker.process.wait(PATIENCE_S)
         self._wait_for_loss(slots) if is_loss else self._wait_for("down", slots)
         for slot in slots:
             slot.worker = slot.start()
-        self._wait_for("ready", slots)
 
     def _wait_for_loss(self, slots):
         self._wait_for("down", slots)
