@@ -8,7 +8,7 @@ from tests.support.chat_models import CHAT_MODELS
 from tests.support.clients import CHAT, COUNT_TOKENS, MESSAGES, RESPONSES, call
 from tests.support.digest_worker import digest, digest_worker
 from tests.support.processes import Cluster
-from tests.support.random_conversations import RandomConversation
+from tests.support.random_conversations import RandomConversation, Said
 from tests.support.realtime import deltas, talking
 
 MODELS = ["hermes", "mistral"]
@@ -68,3 +68,14 @@ def test_so_it_does_with_earlier_reasoning_which_realtime_has_no_item_for(router
         asked = RandomConversation.draw(chance, with_reasoning=True)
         digests = digests_over_http(router, model, asked)
         assert len(set(digests.values())) == 1, (digests, asked)
+
+
+def test_a_long_prompt_reaches_the_worker_whole_and_with_its_options(router):
+    """From about this length on, the IDs go from the router's cache straight to the wire."""
+    asked = RandomConversation(events=[Said("user", ["Go."])])
+    for turn in range(8):
+        text = f"{turn} " + "international understanding " * 250
+        asked.events += Said("assistant", [text]), Said("user", ["Go on."])
+        (expected,) = set(digests_over_http(router, "hermes", asked).values())
+    choices = post(router, CHAT, "hermes", asked.as_chat() | {"n": 3, "max_tokens": 5})["choices"]
+    assert [choice["message"]["content"] for choice in choices] == [expected[:5]] * 3

@@ -57,7 +57,8 @@ class Worker:
         raise await self._ended
 
     def flush(self):
-        while not self._ended.done() and (commands := self._next_request()) is not None:
+        while not self._ended.done() and (data := self._next_request()) is not None:
+            commands = pb.Commands.FromString(data)
             for submit in commands.submits:
                 submit.request.min_tokens = len(submit.request.resumed_ids)  # for `num_new_tokens`
                 self.requests[submit.handle] = submit.request

@@ -74,7 +74,7 @@ async def test_one_call_may_bring_more_than_a_window(connection):
 
     def next_request():
         request = due and {"prompt_ids": [1], "sampling": {"seed": due.pop()}}
-        return pb.Commands(submits=[{"request": request}]) if request else None
+        return pb.Commands(submits=[{"request": request}]).SerializeToString() if request else None
 
     def on_step(data):
         step = pb.Step.FromString(data)

@@ -68,7 +68,7 @@ def test_a_growing_text_always_gets_the_uncached_ids(load, change, monkeypatch):
         for _ in range(6):
             text += "".join(choices.choices(parts, k=choices.randrange(30)))
             num_chars += len(text)
-            assert cache.encode(text).prompt_ids == encode(text), text
+            assert cache.encode(text).request.prompt_ids == encode(text), text
     assert sum(map(len, encoded)) < 0.7 * num_chars
 
 
@@ -102,7 +102,7 @@ def test_an_edit_of_a_long_prompt_encodes_only_what_it_touches(counting):
     cache.encode("".join(turns))
     encoded.clear()
     turns[3] += "and an afterthought " * 99
-    edited = cache.encode("".join(turns)).prompt_ids
+    edited = cache.encode("".join(turns)).request.prompt_ids
     assert encoded == [turns[3]]
     assert edited == byte_level_tokenizer().encode("".join(turns)).ids
     encoded.clear()

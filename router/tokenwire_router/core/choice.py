@@ -76,7 +76,12 @@ class Choice(Listener):
         self._is_held = False  # whether the batcher will call to flush them
         request, seed = work_of(plan, index)
         self._generation = permit.generate(
-            request, self, seed=seed, session=plan.session, images=plan.images
+            request,
+            self,
+            seed=seed,
+            session=plan.session,
+            images=plan.images,
+            packed_ids=plan.packed_ids,
         )
 
     async def run(self) -> Usage:

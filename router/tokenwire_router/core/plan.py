@@ -23,6 +23,7 @@ from tokenwire_router.errors import bad_request, renaming_params, unsupported, u
 from tokenwire_router.fleet.images import PromptImages
 from tokenwire_router.runtime.limits import MAX_GRAMMAR_BYTES_FOR_ALL_PROMPTS, MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
+from tokenwire_router.text.prompt.cache import EncodedPrompt
 from tokenwire_router.text.reply.closer import encode_closer
 from tokenwire_router.text.reply.detokenizer import Vocabulary
 from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplySpec
@@ -44,6 +45,7 @@ class Plan:
     closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
     grammar_request: GrammarRequest | None = None  # for a format, a forced call or strict tools
     images: PromptImages | None = None
+    packed_ids: Sequence[bytes] = ()  # those of a long chat, as its `EncodedPrompt` has them
 
     @property
     def num_choices(self) -> int:
@@ -116,7 +118,7 @@ def tokenize_request(
 ) -> Sequence[int]:
     """The token IDs of a request's one prompt, with a placeholder for each token of an image."""
     prompt = request.prompt.prompts[0] if isinstance(request.prompt, RawPrompts) else request.prompt
-    _, encoded = _encode_prompt(
+    _, (encoded, _) = _encode_prompt(
         version, request, seen.conversation if seen else prompt, any_length=True
     )
     return seen.images.expand(encoded, version.model) if seen else encoded.prompt_ids
@@ -128,10 +130,10 @@ def _encode_prompt(
     prompt: Conversation | str | list[int],
     *,
     any_length: bool = False,
-) -> tuple[str, pb.GenerateRequest]:
-    """Writes a prompt of `request`. Returns its text, and a request that holds its token IDs."""
+) -> tuple[str, EncodedPrompt]:
+    """Writes a prompt of `request`. Returns its text, and its token IDs."""
     if isinstance(prompt, list):
-        return "", pb.GenerateRequest(prompt_ids=prompt)
+        return "", EncodedPrompt(pb.GenerateRequest(prompt_ids=prompt))
     tokenizer, model = version.tokenizer, version.model
     if isinstance(prompt, Conversation) and prompt.asked_image and not version.sees:
         raise unreadable(prompt.asked_image)
@@ -146,7 +148,7 @@ def _encode_prompt(
     adds_special = request.prompt.add_special_tokens
     encoded = tokenizer.encode_prompt(text, adds_special, request.mixed_salt)
     for digest in digests:
-        encoded.images.add(digest=digest)
+        encoded.request.images.add(digest=digest)
     return text, encoded
 
 
@@ -157,10 +159,10 @@ def _plan_chat(
     seen: SeenConversation | None,
 ) -> Plan:
     tokenizer = version.tokenizer
-    text, worker_request = _encode_prompt(version, request, conversation)
+    text, (worker_request, packed_ids) = _encode_prompt(version, request, conversation)
     spec = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
     session = seen.images.session if seen else request.name_session(conversation)
-    plan = Plan(version, request, [worker_request], spec, session=session)
+    plan = Plan(version, request, [worker_request], spec, session=session, packed_ids=packed_ids)
     if seen and worker_request.images:
         plan.images = seen.images.for_prompt(worker_request, version.model)
     if spec.is_constrained or spec.has_strict_tools:
@@ -210,7 +212,7 @@ def _plan_budget(plan: Plan, budget: int) -> None:
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:
     plan = Plan(version, request, [])
     for prompt in raw.prompts:
-        _, worker_request = _encode_prompt(version, request, prompt)
+        _, (worker_request, _) = _encode_prompt(version, request, prompt)
         _complete(worker_request, request, version.model)
         plan.worker_requests.append(worker_request)
     if raw.schema is not None or raw.grammar:

@@ -30,7 +30,7 @@ from tokenwire_router.fleet.frames import (
 _MAX_BYTES_PER_FLUSH = 512 << 10  # so that large prompts do not hold up the event loop
 
 OnMessage = Callable[[bytes], object]
-NextRequest = Callable[[], Message | None]
+NextRequest = Callable[[], bytes | None]  # gives a serialized message
 
 
 class Connection(asyncio.Protocol):
@@ -81,7 +81,7 @@ class Connection(asyncio.Protocol):
 
     async def unary_stream(self, method: str, request: Message, on_message: OnMessage) -> None:
         """Makes a call with one request, and passes each response to `on_message`."""
-        await self._call(method, lambda: request, on_message, is_unary=True)
+        await self._call(method, request.SerializeToString, on_message, is_unary=True)
 
     async def stream_stream(
         self, method: str, next_request: NextRequest, on_message: OnMessage
@@ -113,7 +113,7 @@ class Connection(asyncio.Protocol):
             if not writer.unsent:
                 if (request := self._next_request()) is None:
                     break
-                writer.begin(request.SerializeToString())
+                writer.begin(request)
             if not (frame := writer.take_frame(h2.remote_settings.initial_window_size)):
                 break
             output += frame

@@ -84,8 +84,8 @@ class Generation:
 
     __slots__ = (
         "_attached", "_attempt", "_context", "_ended", "_listener", "_outcome", "_pool", "history",
-        "images", "logprobs", "model_name", "prefill", "prompt_logprobs", "request", "seed",
-        "session", "token_ids",
+        "images", "logprobs", "model_name", "packed_ids", "prefill", "prompt_logprobs", "request",
+        "seed", "session", "token_ids",
     )  # fmt: skip
 
     def __init__(
@@ -99,7 +99,9 @@ class Generation:
         session: bytes,
         history: History,
         images: PromptImages | None,
+        packed_ids: Sequence[bytes],
     ) -> None:
+        self.packed_ids = packed_ids
         self.images = images
         self.model_name = model_name
         self.request = request
@@ -223,8 +225,12 @@ class Generation:
     # The link to the worker calls the rest.
 
     def write_request(self, message: pb.GenerateRequest) -> None:
-        """Fills `message` with what is left to be done. Only here is the prompt copied."""
-        message.CopyFrom(self.request)
+        """Fills `message` with what is left to be done, but not with IDs that are `packed_ids`."""
+        if self.packed_ids:
+            fields = {field.name: value for field, value in self.request.ListFields()}
+            message.CopyFrom(pb.GenerateRequest(**fields | {"prompt_ids": ()}))
+        else:
+            message.CopyFrom(self.request)
         message.request_id = self._context.id
         message.cache_salt = self.cache_salt
         if adapter := self._pool.adapter:

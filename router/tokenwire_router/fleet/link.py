@@ -290,7 +290,7 @@ class Link:
             self._is_flush_due = True
             asyncio.get_running_loop().call_soon(self._connection.flush)
 
-    def _take_commands(self) -> pb.Commands | None:
+    def _take_commands(self) -> bytes | None:
         has_news = self._has_more != self._has_more_as_sent
         if not (self._submits or self._cancels or has_news):
             self._is_flush_due = False
@@ -307,8 +307,10 @@ class Link:
             if commands.submits and num_bytes > _SUBMIT_BATCH_BYTES:
                 break
             del self._submits[handle]
+            if generation.packed_ids:  # it ends the message, so that the submits keep their order
+                return commands.SerializeToString() + _serialize_packed(handle, generation)
             generation.write_request(commands.submits.add(handle=handle).request)
-        return commands
+        return commands.SerializeToString()
 
     def _send_probe(self) -> None:
         self._is_probe_due = False
@@ -419,3 +421,20 @@ class Link:
         if self.state is State.LEAVING and not (self._generations or self._side_calls):
             self._connection.close()
         self._pool.dispatch()
+
+
+def _serialize_packed(handle: int, generation: Generation) -> bytes:
+    """The `Commands` of one submit. Its request occurs twice there, and a parser merges the two."""
+    submit = pb.Submit(handle=handle)
+    generation.write_request(submit.request)
+    prompt = _frame_field(pb.Submit.REQUEST_FIELD_NUMBER, b"".join(generation.packed_ids))
+    return _frame_field(pb.Commands.SUBMITS_FIELD_NUMBER, submit.SerializeToString() + prompt)
+
+
+def _frame_field(number: int, message: bytes) -> bytes:
+    """Puts protobuf's tag and length before a serialized message. `number` is below 16."""
+    head, length = bytearray([number << 3 | 2]), len(message)
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + message

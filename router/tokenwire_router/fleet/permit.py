@@ -1,5 +1,6 @@
 """Admission: a request's place at a pool, which it holds until it ends."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -76,13 +77,15 @@ class Permit:
         seed: int | None = None,
         session: bytes = b"",
         images: PromptImages | None = None,
+        packed_ids: Sequence[bytes] = (),
     ) -> Generation:
         """Makes a generation, which starts when it is entered.
 
         `request` is only read, so generations that differ in `seed` alone can share one. Those of
-        one `session` go to one worker.
+        one `session` go to one worker. `packed_ids` spare a long prompt its serializing: joined,
+        they are a request with the same `prompt_ids` and nothing else.
         """
         pool, context, name = self._pool, self.context, self._model_name
         return Generation(
-            pool, context, name, request, listener, seed, session, self.history, images
+            pool, context, name, request, listener, seed, session, self.history, images, packed_ids
         )

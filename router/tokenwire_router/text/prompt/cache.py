@@ -8,8 +8,9 @@ import hashlib
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -22,6 +23,13 @@ _MIN_RUN_CHARS = 24 << 10
 _BYTES_PER_ENTRY = 280
 
 Packed = list[bytes]  # serialized requests, each of which holds the IDs of one piece
+
+
+class EncodedPrompt(NamedTuple):
+    """A prompt's token IDs."""
+
+    request: pb.GenerateRequest  # which holds nothing else
+    packed_ids: Sequence[bytes] = ()  # of a long prompt: the same request, serialized in parts
 
 
 class PromptCache:
@@ -37,8 +45,8 @@ class PromptCache:
         self._entries: OrderedDict[bytes, Packed] = OrderedDict()  # the least recently used first
         self._lock = threading.Lock()
 
-    def encode(self, text: str, salt: str = "") -> pb.GenerateRequest:
-        """Encodes a prompt into a request that holds nothing else. Salts share no pieces."""
+    def encode(self, text: str, salt: str = "") -> EncodedPrompt:
+        """Encodes a prompt. Salts share no pieces."""
         salted = hashlib.sha256(f"{len(salt)}:{salt}".encode())
 
         def recall(part: str, make: Callable[[str], Packed]) -> Packed:
@@ -54,7 +62,9 @@ class PromptCache:
         *runs, last = self._cut(text, _MIN_RUN_CHARS)
         packed = [*chain.from_iterable(recall(run, encode_run) for run in runs), *encode_run(last)]
         # Serialized messages that are joined merge, and so their repeated fields are joined too.
-        return pb.GenerateRequest.FromString(b"".join(packed))
+        return EncodedPrompt(
+            pb.GenerateRequest.FromString(b"".join(packed)), packed if runs else ()
+        )
 
     def _cut(self, text: str, min_chars: int) -> Iterator[str]:
         start, search_from = 0, min_chars
