@@ -55,6 +55,18 @@ def test_requests_and_tokens_are_counted_for_each_tenant(router):
     assert added == [1, 1, usage["prompt_tokens"], 2] and counts("bob") == bobs
 
 
+def test_only_the_default_tenant_sees_the_names_of_others(router):
+    def tenants_seen_by(tenant):
+        text = get(router, "/metrics", as_tenant(tenant)).body.decode()
+        assert metric(text, "tokenwire_requests_total")
+        return set(re.findall(r'tenant="(.*?)"', text))
+
+    for tenant in ("alice", "bob"):
+        call(router, CHAT, chat_body(max_tokens=1), as_tenant(tenant))
+    assert tenants_seen_by("alice") == {"alice"}
+    assert tenants_seen_by("default") >= {"alice", "bob"}
+
+
 def test_a_refusal_is_logged_with_its_param_path_and_peer(router):
     def line(path, body, tenant="alice"):
         return logged(router, call(router, path, body, as_tenant(tenant)).headers["X-Request-Id"])

@@ -140,8 +140,8 @@ def test_a_session_goes_on_under_its_keys_new_tenant(router, change):
         done = talk.respond(output_modalities=["text"], max_output_tokens=1)[-1]
     router.find_in_log(f"id={done['response']['id']} .* tenant=after .*outcome=ok")
 
-    change(key_lines("scraper"))
-    series = get(router, "/metrics", as_tenant("scraper")).body.decode()
+    change(key_lines("default"))
+    series = get(router, "/metrics", as_tenant("default")).body.decode()
     assert 'tenant="after"' in series and 'tenant="before"' not in series
 
 

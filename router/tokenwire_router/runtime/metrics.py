@@ -5,14 +5,15 @@ Labels hold only routes, outcomes, and the names of models, workers and tenants 
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from prometheus_client import Counter, Gauge, Histogram, Info
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Info, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from tokenwire_common.version import VERSION
-from tokenwire_router.context import RequestContext
+from tokenwire_router.context import DEFAULT_TENANT, RequestContext
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _LAG_PROBE_S = 0.5
@@ -101,6 +102,24 @@ def _counters(model: str, tenant: str) -> list[tuple[str, Counter]]:
         ("num_stuck_sentences", _STUCK.labels(model)),
         ("num_damaged_calls", _UNREAD_CALLS.labels(model)),
     ]
+
+
+class _TenantView(Collector):
+    """All metrics, without the series of other tenants."""
+
+    def __init__(self, tenant: str) -> None:
+        self._tenant = tenant
+
+    def collect(self) -> Iterator[Metric]:
+        own = self._tenant
+        for metric in REGISTRY.collect():
+            metric.samples = [s for s in metric.samples if s.labels.get("tenant", own) == own]
+            yield metric
+
+
+def render(tenant: str) -> bytes:
+    """The metrics that a tenant may read, as text. Only the default one sees who else is here."""
+    return generate_latest(REGISTRY if tenant == DEFAULT_TENANT else _TenantView(tenant))
 
 
 def forget_model(name: str) -> None:

@@ -13,10 +13,11 @@ from tokenwire_router.errors import Failure, Kind, quoted
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".svc")
 
 
-def check_key(request: web.Request) -> None:
-    """Refuses a request that lacks a valid key, on the routes that `serving` does not wrap."""
-    if not find_key(request.app[ROUTER].keys.keyring, request.headers):
+def check_key(request: web.Request) -> str:
+    """Gives a request's tenant, or refuses it, on the routes that `serving` does not wrap."""
+    if not (key := find_key(request.app[ROUTER].keys.keyring, request.headers)):
         raise wrong_key()
+    return key.owner
 
 
 def check_origin(request: web.Request) -> None:

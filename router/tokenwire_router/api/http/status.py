@@ -1,13 +1,14 @@
 """What the router serves, and whether it can."""
 
-import prometheus_client
 from aiohttp import web
 
+from tokenwire_router.api.http.access import check_key
 from tokenwire_router.api.http.body import json_response
 from tokenwire_router.api.http.keys import ROUTER
 from tokenwire_router.core.version import Task, Version
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.report import count_queued, describe_worker
+from tokenwire_router.runtime.metrics import render
 from tokenwire_router.typedefs import Json
 
 
@@ -25,7 +26,7 @@ async def ready(request: web.Request) -> web.Response:
 
 async def metrics(request: web.Request) -> web.Response:
     headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+    return web.Response(body=render(check_key(request)), headers=headers)
 
 
 async def list_workers(request: web.Request) -> web.Response:
