@@ -8,12 +8,12 @@ import sys
 from tokenwire_protos.v1 import worker_pb2 as pb
 
 
-def salt_worker(cluster, name, model, sequences, *, takes_salts=True, **timing):
+def salt_worker(cluster, name, model, sequences, *, takes_salts=True, port=0, **timing):
     script = cluster.folder / f"{name}.json"
     script.write_text(json.dumps({"sequences": sequences, **timing}))
     flags = ["--model", model, "--served-name", name, "--engine", "replay", "--replay", script]
     env = {} if takes_salts else {"TAKES_NO_SALTS": "1"}
-    return cluster.start([sys.executable, "-m", __name__, "--port", 0, *flags], env=env)
+    return cluster.start([sys.executable, "-m", __name__, "--port", port, *flags], env=env)
 
 
 def salt_of(worker, request_id):

@@ -12,9 +12,11 @@ from tests.support.clients import (
     call,
     chat_body,
     grpc_address,
+    open_request,
+    read_events,
     worker_stub,
 )
-from tests.support.processes import text_model_folder
+from tests.support.processes import START_TIMEOUT_S, free_port, text_model_folder, wait_until
 from tests.support.realtime import message, speak_requests, speech_stub, talking
 from tests.support.speech import REFERENCE_VOICE, SPEECH, VOICES, speech_body
 from tests.support.tenants import as_tenant, tenant_flags
@@ -94,3 +96,18 @@ def test_nothing_salted_is_sent_to_a_worker_that_takes_no_salts(cluster):
             generate(router, tenant, salt)
     assert salt_of(worker, post(router, "default", CHAT, chat_body())) == ""
     assert worker.log.count("has the salt") == 1
+
+
+def test_a_salted_stream_does_not_move_to_a_later_worker_that_takes_no_salts(cluster):
+    first = salt_worker(cluster, "replay", text_model_folder(), [TOKENS * 20], step_s=0.05)
+    port, keys = free_port(), tenant_flags(cluster, "alice")
+    router = cluster.router([first, f"127.0.0.1:{port}"], *keys, ready=False).wait_ready()
+    with open_request(router, CHAT, chat_body(stream=True), as_tenant("alice")) as connection:
+        events = read_events(connection.getresponse())
+        later = salt_worker(
+            cluster, "replay", text_model_folder(), [TOKENS], takes_salts=False, port=port
+        )
+        wait_until(lambda: router.num_workers == 2, START_TIMEOUT_S)
+        first.kill()
+        assert "cannot keep" in list(events)[-1]["error"]["message"]
+    assert "has the salt" not in later.log and "Traceback" not in router.log

@@ -286,9 +286,12 @@ class Pool:
 
     def _submit(self, generation: Generation, candidates: list[Link]) -> None:
         self._dequeue(generation)
-        link = self._routing.choose(
-            candidates, generation.request, generation.session, generation.cache_salt
-        )
+        if salt := generation.cache_salt:  # one that takes none may have joined since its admission
+            candidates = [c for c in candidates if pb.FEATURE_CACHE_SALT in c.model.features]
+            if not candidates:
+                generation.end(worker_lost("The workers that are left cannot keep caches apart."))
+                return
+        link = self._routing.choose(candidates, generation.request, generation.session, salt)
         generation.begin_attempt(link.address)
         self._placements[generation] = link, link.submit(generation)
 
