@@ -14,13 +14,15 @@ from tests.support.clients import (
     HELLO,
     call,
     chat_body,
+    choices_of,
     engine_load,
     finish_reasons_of,
     get,
     sdk,
     worker_states,
 )
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import free_port, text_model_folder, wait_until
+from tests.support.scoring_worker import scoring_worker
 
 
 def start_workers(cluster, count, *flags, **timing):
@@ -45,6 +47,19 @@ def test_a_stream_outlives_worker_after_worker(cluster):
             stream.read_some_text()
         stream.read_some_text().read_some_text()
     stream.assert_whole()
+
+
+@pytest.mark.slow
+def test_each_token_has_one_logprob_through_a_loss(cluster):
+    workers = [scoring_worker(cluster, [TOKENS], text_model_folder(), step_s=0.01) for _ in "ab"]
+    stream = Stream(cluster.router(workers), logprobs=True, top_logprobs=2).read_some_text()
+    busy_one_of(workers).kill()
+    stream.assert_whole()
+
+    scored = [choice["logprobs"] for choice in choices_of(stream.events) if choice.get("logprobs")]
+    tokens = [token for logprobs in scored for token in logprobs["content"]]
+    assert (stream.num_failovers, len(tokens)) == (1, len(TOKENS))
+    assert b"".join(bytes(token["bytes"]) for token in tokens).decode() == TEXT
 
 
 @pytest.mark.slow
