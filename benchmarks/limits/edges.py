@@ -3,10 +3,13 @@
 Those that stay check that an agent's ordinary turn is served meanwhile.
 """
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from tests.limits import floods
 from tests.limits.support import MB
+from tests.support.clients import CHAT, raw_request
 
 
 def refused_responses(router, scale):
@@ -27,6 +30,16 @@ def cancelled_chats(router, scale):
 def barge_ins(router, scale):
     """600 cancelled Realtime responses of 350 kB, one at a time"""
     return floods.barge_ins(router, int(600 * scale))
+
+
+def running_chats(router, scale):
+    """300 chats of 400 kB that run at once"""
+    body = floods.wide_chat(400_000, stream=True)
+    with ExitStack() as stack:
+        chats = (raw_request(router, CHAT, body) for _ in range(int(300 * scale)))
+        statuses = Counter(int(stack.enter_context(chat).recv(12).split()[1]) for chat in chats)
+        assert floods.agent_turn(router) == 200
+        return statuses
 
 
 def beside_agent(router, data, count):
@@ -64,4 +77,4 @@ def deaf_sessions(router, scale):
 
 EDGE_LOADS = [refused_responses, refused_calls, cancelled_chats, barge_ins, idle_sessions]
 # Their stall is shown, but has no bound.
-WORST_EDGE_LOADS = [huge_calls, resumed_ids, deaf_sessions]
+WORST_EDGE_LOADS = [huge_calls, resumed_ids, deaf_sessions, running_chats]

@@ -49,7 +49,6 @@ class RequestContext:
     first_token_at: float | None = None
     first_audio_at: float | None = None
     num_bytes_held: int = 0  # of the byte budget
-    keeps_images: bool = False  # until it ends, for a worker that lacks them
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0

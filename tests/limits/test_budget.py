@@ -71,12 +71,12 @@ def test_a_declared_length_takes_nothing_from_others(router):
 
 
 @pytest.mark.parametrize(
-    ("padding", "least", "most"),
-    [("x" * 400_000, 0, 0), ([[]] * 100_000, 5 * MB, 10 * MB)],
-    ids=["an agent's turn", "as long, but far larger once parsed"],
+    ("fields", "least", "most"),
+    [({"prompt": " word" * 80_000}, MB, 1.1 * MB), ({"padding": [[]] * 100_000}, 5 * MB, 10 * MB)],
+    ids=["an agent's turn, with its token IDs", "as long, but far larger once parsed"],
 )
-def test_only_a_huge_request_holds_the_budget_once_admitted(router, padding, least, most):
-    body = completion(stream=True, max_tokens=1_000_000, padding=padding)
+def test_a_request_holds_the_budget_for_as_long_as_it_runs(router, fields, least, most):
+    body = completion(stream=True, max_tokens=1_000_000, **fields)
     with raw_request(router, COMPLETIONS, body) as running:
         assert running.recv(12) == b"HTTP/1.1 200"
         assert least <= held_bytes(router) <= most

@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from tests.support.audio import ffmpeg
-from tests.support.clients import TIMEOUT_S, open_request, read_events
+from tests.support.clients import CHAT, TIMEOUT_S, chat_body, open_request, read_events
 from tests.support.microphone import (
     TRANSCRIPTION,
     append,
@@ -80,9 +80,10 @@ def test_a_revoked_key_is_told_so_in_each_kind_of_stream(module_cluster, router,
         requests = [
             open_request(router, SPEECH, speech, leaver),
             open_transcription(router, "leaver"),
+            open_request(router, CHAT, chat_body(seed=1), leaver),
         ]
         responses = [stack.enter_context(request).getresponse() for request in requests]
-        assert [response.status for response in responses] == [200] * 2
+        assert [response.status for response in responses] == [200] * 3
 
         (module_cluster.folder / "keys").write_text(key_lines("alice"))
         router.signal(signal.SIGHUP)

@@ -103,7 +103,6 @@ async def measure_images(
     if (num_bytes := sum(file.num_bytes for file in files.values())) > MAX_REQUEST_IMAGE_BYTES:
         limit = f"{MAX_REQUEST_IMAGE_BYTES >> 20} MiB"
         raise too_many_images(f"The images have {num_bytes} bytes; the limit is {limit}.")
-    context.keeps_images = True
     while True:
         version = find()
         context.model = context.model or version.model.name

@@ -34,7 +34,9 @@ async def plan_reply(router: Router, context: RequestContext, request: TextReque
     version, seen = await find_and_measure(
         router, context, request, partial(_find_version, router, request)
     )
-    return TextReply(router, context, await make_plan(version, request, seen))
+    reply = TextReply(router, context, await make_plan(version, request, seen))
+    router.budget.add_tokens(context, reply.prompt_tokens)
+    return reply
 
 
 async def tokenize_prompt(

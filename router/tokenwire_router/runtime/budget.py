@@ -20,6 +20,7 @@ from tokenwire_router.runtime.memory import return_freed_memory
 _TRIM_THRESHOLD_BYTES = 32 << 20
 _TRIM_DELAY_S = 1
 _UNCOUNTED_BACKLOG_BYTES = 16 << 10
+_BYTES_PER_TOKEN_ID = 8  # protobuf doubles a list as it parses it, and keeps the shorter ones
 
 _size = attrgetter("num_bytes_held")
 
@@ -65,10 +66,10 @@ class ByteBudget:
         """Adds to what the request holds, or raises."""
         self.hold(context, context.num_bytes_held + num_bytes)
 
-    def release_if_ordinary(self, context: RequestContext) -> None:
-        """Releases an admitted request unless it is huge or has images. Admission bounds those."""
-        if context.num_bytes_held <= ORDINARY_REQUEST_BYTES and not context.keeps_images:
-            self.release(context)
+    def add_tokens(self, context: RequestContext, num_tokens: int) -> None:
+        """Adds a prompt's token IDs to what the request holds, unless they are few, or raises."""
+        if (num_bytes := _BYTES_PER_TOKEN_ID * num_tokens) > SMALL_REQUEST_BYTES:
+            self.add(context, num_bytes)
 
     def release(self, context: RequestContext) -> None:
         """Releases all that the request holds."""

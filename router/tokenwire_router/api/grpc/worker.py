@@ -30,7 +30,6 @@ from tokenwire_router.fleet.images import ImageFile, ImageFiles, Measurement
 from tokenwire_router.runtime.offload import offload
 
 _MAX_TOKENS_PER_MESSAGE = 4096
-_BYTES_PER_TOKEN_ID = 8  # protobuf doubles a list as it parses it, and keeps the shorter ones
 
 
 class WorkerService:
@@ -61,17 +60,15 @@ class WorkerService:
                 request = copy.deepcopy(request)  # which frees the data that was taken out of it
                 budget.hold(context, context.num_bytes_held // 2)
                 images, session = measured.for_prompt(request, version.model), measured.session
-            num_tokens = len(request.prompt_ids) + len(request.resumed_ids)
-            budget.add(context, _BYTES_PER_TOKEN_ID * num_tokens)
+            budget.add_tokens(context, len(request.prompt_ids) + len(request.resumed_ids))
             if request.grammar.WhichOneof("kind"):
-                await check_grammar(request.grammar)
+                await check_grammar(request.grammar, tenant=context.tenant)
             follower = Follower(budget, context)
             with (
                 version.admit(context, request.model) as permit,
                 permit.generate(request, follower, session=session, images=images) as generation,
                 follower.following(generation),
             ):
-                budget.release_if_ordinary(context)
                 await rpc.send_initial_metadata((("x-request-id", context.id),))
                 await _relay(generation, follower, rpc)
 

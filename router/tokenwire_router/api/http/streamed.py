@@ -106,7 +106,6 @@ async def send_streamed(
     From here on the status is 200, and a failure is an event.
     """
     router, first = request.app[ROUTER], writers[0]
-    router.budget.release_if_ordinary(request[CONTEXT])
     style, heartbeat_s = router.settings.heartbeat_style, router.settings.heartbeat_interval
     if beats_per_event := first.beats_per_event:
         heartbeat_s = min(heartbeat_s, _LONGEST_EVENT_GAP_S)

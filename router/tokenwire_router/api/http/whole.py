@@ -202,7 +202,6 @@ async def send_whole(
             whole = to_json(choices, usage)
         return whole | {"model": choices[0].other_model} if choices[0].other_model else whole
 
-    router.budget.release_if_ordinary(context)
     return await send_when_done(request, generate, error_json)
 
 
@@ -232,7 +231,8 @@ async def _send_padded(
     async with ClientStream(request, "application/json", lambda: b" ") as stream:
         stream.write(b" ", time.monotonic())
         try:
-            whole = await reply
+            with request[CONTEXT].raising_interruption():
+                whole = await reply
         except Exception as error:
             failure = request[CONTEXT].fail(error)
             stream.write(encode_json(error_json(failure)), time.monotonic())
