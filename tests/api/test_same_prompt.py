@@ -77,5 +77,14 @@ def test_a_long_prompt_reaches_the_worker_whole_and_with_its_options(router):
         text = f"{turn} " + "international understanding " * 250
         asked.events += Said("assistant", [text]), Said("user", ["Go on."])
         (expected,) = set(digests_over_http(router, "hermes", asked).values())
-    choices = post(router, CHAT, "hermes", asked.as_chat() | {"n": 3, "max_tokens": 5})["choices"]
-    assert [choice["message"]["content"] for choice in choices] == [expected[:5]] * 3
+    body = asked.as_chat() | {"n": 3, "max_tokens": 5}
+    plain, detailed = (
+        post(router, CHAT, "hermes", body | {"return_token_ids": asks}) for asks in (False, True)
+    )
+    assert [choice["message"]["content"] for choice in plain["choices"]] == [expected[:5]] * 3
+    assert digest(detailed["prompt_token_ids"]) == expected
+    assert plain["usage"]["prompt_tokens"] == detailed["usage"]["prompt_tokens"] > 4000
+
+    asked.events.append(Said("user", ["a " * 5000]))
+    refusal = call(router, CHAT, {"model": "hermes", "stream": True, **asked.as_chat()})
+    assert (refusal.status, refusal.json()["error"]["code"]) == (400, "context_length_exceeded")

@@ -10,6 +10,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.fleet import link, loss_memory
 from tokenwire_router.fleet.link_state import Event, State, after
 from tokenwire_router.fleet.loss_memory import History, LossMemory
+from tokenwire_router.runtime.packed_ids import PackedIds
 
 SEEDS = range(30)
 LENGTH = 30
@@ -218,6 +219,15 @@ def test_a_killer_is_known_for_ten_minutes_by_tenant_model_prompt_and_parameters
     assert is_recalled(memory, request_id="second")
     now = 600
     assert not is_recalled(memory) and not len(memory)
+
+
+def test_a_packed_prompt_is_told_from_another_of_its_length():
+    memory, histories = LossMemory(), [History("a", "m") for _ in range(3)]
+    histories[0].record.is_convicted = True
+    memory.remember(histories[0], pb.GenerateRequest(), 1, PackedIds.of([1, 2, 3]))
+    memory.recall(histories[1], pb.GenerateRequest(), 1, PackedIds.of([1, 2, 3]))
+    memory.recall(histories[2], pb.GenerateRequest(), 1, PackedIds.of([2, 1, 3]))
+    assert [history.record.is_convicted for history in histories] == [True, True, False]
 
 
 def test_the_memory_is_bounded_and_hashes_no_prompt_of_another_length(monkeypatch):

@@ -186,7 +186,7 @@ def test_each_turn_gets_the_ids_of_transformers_for_the_whole_prompt(
                 return str(failure)
 
     def encode_in_pieces(text):
-        return tokenizer.encode_prompt(text, False).request.prompt_ids
+        return tokenizer.encode_prompt(text, False).prompt_ids
 
     for _ in range(4):
         fields = draw(chance, bool(tools))

@@ -68,7 +68,9 @@ def test_a_growing_text_always_gets_the_uncached_ids(load, change, monkeypatch):
         for _ in range(6):
             text += "".join(choices.choices(parts, k=choices.randrange(30)))
             num_chars += len(text)
-            assert cache.encode(text).request.prompt_ids == encode(text), text
+            packed, expected = cache.encode(text), encode(text)
+            assert packed.unpack().prompt_ids == expected, text
+            assert (packed.num_tokens, packed.highest) == (len(expected), max(expected, default=0))
     assert sum(map(len, encoded)) < 0.7 * num_chars
 
 
@@ -102,7 +104,7 @@ def test_an_edit_of_a_long_prompt_encodes_only_what_it_touches(counting):
     cache.encode("".join(turns))
     encoded.clear()
     turns[3] += "and an afterthought " * 99
-    edited = cache.encode("".join(turns)).request.prompt_ids
+    edited = cache.encode("".join(turns)).unpack().prompt_ids
     assert encoded == [turns[3]]
     assert edited == byte_level_tokenizer().encode("".join(turns)).ids
     encoded.clear()

@@ -41,7 +41,7 @@ def test_prompts_get_the_ids_that_transformers_gives(tokenizers):
     ]
     expected = theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     assert encode_chat(ours, messages) == expected
-    assert ours.encode_prompt(SAMPLE + theirs.eos_token).request.prompt_ids == theirs.encode(
+    assert ours.encode_prompt(SAMPLE + theirs.eos_token).prompt_ids == theirs.encode(
         SAMPLE + theirs.eos_token
     )
 

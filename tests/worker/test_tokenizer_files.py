@@ -179,7 +179,7 @@ def test_a_sentencepiece_layout_gives_the_ids_of_autotokenizer(tmp_path, layout,
     turn = "<s>[INST] Hi [/INST]Hi</s>"
     for text in "Hi", " Hi", "  Hi é\n", "<s>Hi", "<s> Hi", "Hi</s>\nHi </s> ", turn, turn * 99:
         for add in False, True:
-            request = ours.encode_prompt(text, add_special_tokens=add).request
+            request = ours.encode_prompt(text, add_special_tokens=add)
             assert request.prompt_ids == expected.encode(text, add_special_tokens=add), text[:30]
 
 

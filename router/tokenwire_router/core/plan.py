@@ -1,5 +1,6 @@
 """Plans a text request: what to ask of one version's workers, and how to read their tokens."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_protos.validation import (
     RequestError,
     check_features,
+    check_prompt_length,
     check_request,
     check_total_prompt_logprobs,
     count_prompt_logprobs,
@@ -23,11 +25,14 @@ from tokenwire_router.errors import bad_request, renaming_params, unsupported, u
 from tokenwire_router.fleet.images import PromptImages
 from tokenwire_router.runtime.limits import MAX_GRAMMAR_BYTES_FOR_ALL_PROMPTS, MAX_TOKENIZE_CHARS
 from tokenwire_router.runtime.offload import offload
-from tokenwire_router.text.prompt.cache import EncodedPrompt
+from tokenwire_router.runtime.packed_ids import PackedIds, count_prompt
+from tokenwire_router.text.prompt.chat_template import Prompt
 from tokenwire_router.text.reply.closer import encode_closer
 from tokenwire_router.text.reply.detokenizer import Vocabulary
 from tokenwire_router.text.reply.spec import PLAIN_TEXT, ReplySpec
 from tokenwire_router.text.reply.token_reader import TokenReader
+
+_MIN_PACKED_CHARS = 24 << 10
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Plan:
     closer_ids: list[int] = field(default_factory=list)  # empty if there is no budget
     grammar_request: GrammarRequest | None = None  # for a format, a forced call or strict tools
     images: PromptImages | None = None
-    packed_ids: Sequence[bytes] = ()  # those of a long chat, as its `EncodedPrompt` has them
+    packed_ids: PackedIds | None = None  # a long chat's prompt, which its request then lacks
 
     @property
     def num_choices(self) -> int:
@@ -54,7 +59,7 @@ class Plan:
     @property
     def prompt_tokens(self) -> int:
         num_added = self.images.num_added_tokens if self.images else 0
-        return sum(len(request.prompt_ids) for request in self.worker_requests) + num_added
+        return sum(count_prompt(r, self.packed_ids) for r in self.worker_requests) + num_added
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -118,7 +123,7 @@ def tokenize_request(
 ) -> Sequence[int]:
     """The token IDs of a request's one prompt, with a placeholder for each token of an image."""
     prompt = request.prompt.prompts[0] if isinstance(request.prompt, RawPrompts) else request.prompt
-    _, (encoded, _) = _encode_prompt(
+    encoded = _encode_prompt(
         version, request, seen.conversation if seen else prompt, any_length=True
     )
     return seen.images.expand(encoded, version.model) if seen else encoded.prompt_ids
@@ -130,26 +135,36 @@ def _encode_prompt(
     prompt: Conversation | str | list[int],
     *,
     any_length: bool = False,
-) -> tuple[str, EncodedPrompt]:
-    """Writes a prompt of `request`. Returns its text, and its token IDs."""
+) -> pb.GenerateRequest:
+    """Writes a prompt of `request`, and returns a request that holds its token IDs."""
     if isinstance(prompt, list):
-        return "", EncodedPrompt(pb.GenerateRequest(prompt_ids=prompt))
+        return pb.GenerateRequest(prompt_ids=prompt)
+    return _encode_written(version, request, _write_prompt(version, request, prompt, any_length))
+
+
+def _write_prompt(
+    version: Version, request: TextRequest, prompt: Conversation | str, any_length: bool = False
+) -> Prompt:
     tokenizer, model = version.tokenizer, version.model
     if isinstance(prompt, Conversation) and prompt.asked_image and not version.sees:
         raise unreadable(prompt.asked_image)
-    text, digests = (
-        (prompt, []) if isinstance(prompt, str) else tokenizer.write_chat(prompt, model.name)
+    written = (
+        Prompt(prompt, []) if isinstance(prompt, str) else tokenizer.write_chat(prompt, model.name)
     )
     if not any_length:
-        tokenizer.refuse_far_too_long(text, model)
-    elif len(text) > MAX_TOKENIZE_CHARS:
+        tokenizer.refuse_far_too_long(written.text, model)
+    elif len(written.text) > MAX_TOKENIZE_CHARS:
         message = f"The text is longer than the limit of {MAX_TOKENIZE_CHARS} characters."
         raise bad_request(message, "prompt" if request.is_raw else "messages")
+    return written
+
+
+def _encode_written(version: Version, request: TextRequest, prompt: Prompt) -> pb.GenerateRequest:
     adds_special = request.prompt.add_special_tokens
-    encoded = tokenizer.encode_prompt(text, adds_special, request.mixed_salt)
-    for digest in digests:
-        encoded.request.images.add(digest=digest)
-    return text, encoded
+    encoded = version.tokenizer.encode_prompt(prompt.text, adds_special, request.mixed_salt)
+    for digest in prompt.digests:
+        encoded.images.add(digest=digest)
+    return encoded
 
 
 def _plan_chat(
@@ -159,7 +174,18 @@ def _plan_chat(
     seen: SeenConversation | None,
 ) -> Plan:
     tokenizer = version.tokenizer
-    text, (worker_request, packed_ids) = _encode_prompt(version, request, conversation)
+    text, digests = prompt = _write_prompt(version, request, conversation)
+    # Images and details need the IDs themselves.
+    if (
+        len(text) < _MIN_PACKED_CHARS
+        or digests
+        or request.details
+        or conversation.add_special_tokens
+    ):
+        worker_request, packed_ids = _encode_written(version, request, prompt), None
+    else:
+        worker_request = pb.GenerateRequest()
+        packed_ids = tokenizer.pack_prompt(text, request.mixed_salt)
     spec = tokenizer.reply_spec(conversation, text, streams_calls=request.streams_calls)
     session = seen.images.session if seen else request.name_session(conversation)
     plan = Plan(version, request, [worker_request], spec, session=session, packed_ids=packed_ids)
@@ -167,7 +193,7 @@ def _plan_chat(
         plan.images = seen.images.for_prompt(worker_request, version.model)
     if spec.is_constrained or spec.has_strict_tools:
         plan.grammar_request = GrammarRequest(version, request, conversation, spec)
-    _complete(worker_request, request, version.model)
+    _complete(worker_request, request, version.model, packed_ids)
     if conversation.thinking.budget is not None and spec.reasoning_closer:
         _plan_budget(plan, conversation.thinking.budget)
     if request.details:
@@ -212,7 +238,7 @@ def _plan_budget(plan: Plan, budget: int) -> None:
 def _plan_raw(version: Version, request: TextRequest, raw: RawPrompts) -> Plan:
     plan = Plan(version, request, [])
     for prompt in raw.prompts:
-        _, (worker_request, _) = _encode_prompt(version, request, prompt)
+        worker_request = _encode_prompt(version, request, prompt)
         _complete(worker_request, request, version.model)
         plan.worker_requests.append(worker_request)
     if raw.schema is not None or raw.grammar:
@@ -244,7 +270,12 @@ def _plan_details(plan: Plan, details: Details, seen: SeenConversation | None = 
     check_total_prompt_logprobs(request.n * sum(map(count_prompt_logprobs, prompts)))
 
 
-def _complete(worker_request: pb.GenerateRequest, request: TextRequest, model: pb.Model) -> None:
+def _complete(
+    worker_request: pb.GenerateRequest,
+    request: TextRequest,
+    model: pb.Model,
+    packed_ids: PackedIds | None = None,
+) -> None:
     """Adds the request's options to `worker_request`, and checks it as the worker will."""
     wants_prompt_only = request.max_tokens == 0 and request.details
     options = pb.GenerateRequest(
@@ -258,4 +289,8 @@ def _complete(worker_request: pb.GenerateRequest, request: TextRequest, model: p
     )
     worker_request.MergeFrom(options)
     worker_request.sampling.MergeFrom(request.sampling)
+    if packed_ids:  # its length and its highest ID are all that the rules ask of such a prompt
+        check_prompt_length(packed_ids.num_tokens, model)
+        worker_request = copy.copy(worker_request)
+        worker_request.prompt_ids.append(packed_ids.highest)
     check_request(worker_request, model)

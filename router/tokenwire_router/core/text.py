@@ -73,7 +73,7 @@ class TextReply:
         was_replaced = self._router.catalog.has_successor(version, name, bool(self._plan.images))
         permit = version.admit(self._context, name, self.num_choices, skip_admission=was_replaced)
         for index in range(self.num_choices):
-            permit.refuse_if_convicted(*work_of(self._plan, index))
+            permit.refuse_if_convicted(*work_of(self._plan, index), self._plan.packed_ids)
         self._permit = self._permits.enter_context(permit)
         return self
 

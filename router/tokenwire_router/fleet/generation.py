@@ -13,6 +13,7 @@ from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.failover import LossRecord
 from tokenwire_router.fleet.images import ImageFiles, PromptImages
 from tokenwire_router.fleet.loss_memory import History
+from tokenwire_router.runtime.packed_ids import PackedIds, count_prompt
 
 
 class Listener:
@@ -99,7 +100,7 @@ class Generation:
         session: bytes,
         history: History,
         images: PromptImages | None,
-        packed_ids: Sequence[bytes],
+        packed_ids: PackedIds | None,
     ) -> None:
         self.packed_ids = packed_ids
         self.images = images
@@ -193,7 +194,8 @@ class Generation:
 
     @property
     def prompt_tokens(self) -> int:
-        return len(self.request.prompt_ids) + (self.images.num_added_tokens if self.images else 0)
+        num_added = self.images.num_added_tokens if self.images else 0
+        return count_prompt(self.request, self.packed_ids) + num_added
 
     @property
     def cached_tokens(self) -> int:
@@ -225,12 +227,8 @@ class Generation:
     # The link to the worker calls the rest.
 
     def write_request(self, message: pb.GenerateRequest) -> None:
-        """Fills `message` with what is left to be done, but not with IDs that are `packed_ids`."""
-        if self.packed_ids:
-            fields = {field.name: value for field, value in self.request.ListFields()}
-            message.CopyFrom(pb.GenerateRequest(**fields | {"prompt_ids": ()}))
-        else:
-            message.CopyFrom(self.request)
+        """Fills `message` with what is left to be done, apart from `packed_ids`."""
+        message.CopyFrom(self.request)
         message.request_id = self._context.id
         message.cache_salt = self.cache_salt
         if adapter := self._pool.adapter:

@@ -302,13 +302,15 @@ class Link:
         num_bytes = 0
         for handle, generation in list(self._submits.items()):
             request = generation.request
-            num_bytes += 3 * len(request.prompt_ids) + request.grammar.ByteSize()  # roughly
+            num_bytes += 3 * generation.prompt_tokens + request.grammar.ByteSize()  # roughly
             num_bytes += generation.num_image_bytes
             if commands.submits and num_bytes > _SUBMIT_BATCH_BYTES:
                 break
             del self._submits[handle]
-            if generation.packed_ids:  # it ends the message, so that the submits keep their order
-                return commands.SerializeToString() + _serialize_packed(handle, generation)
+            if packed := generation.packed_ids:  # it ends the message, so submits keep their order
+                submit = pb.Submit(handle=handle)
+                generation.write_request(submit.request)
+                return commands.SerializeToString() + packed.serialize_submit(submit)
             generation.write_request(commands.submits.add(handle=handle).request)
         return commands.SerializeToString()
 
@@ -384,7 +386,9 @@ class Link:
             self._abandoned.pop()[0].current.leave(self)
 
     def _remember(self, generation: Generation) -> None:
-        self._pool.memory.remember(generation.history, generation.request, generation.seed)
+        self._pool.memory.remember(
+            generation.history, generation.request, generation.seed, generation.packed_ids
+        )
         record = generation.record
         record.num_tokens = max(record.num_tokens, len(generation.token_ids))
 
@@ -421,20 +425,3 @@ class Link:
         if self.state is State.LEAVING and not (self._generations or self._side_calls):
             self._connection.close()
         self._pool.dispatch()
-
-
-def _serialize_packed(handle: int, generation: Generation) -> bytes:
-    """The `Commands` of one submit. Its request occurs twice there, and a parser merges the two."""
-    submit = pb.Submit(handle=handle)
-    generation.write_request(submit.request)
-    prompt = _frame_field(pb.Submit.REQUEST_FIELD_NUMBER, b"".join(generation.packed_ids))
-    return _frame_field(pb.Commands.SUBMITS_FIELD_NUMBER, submit.SerializeToString() + prompt)
-
-
-def _frame_field(number: int, message: bytes) -> bytes:
-    """Puts protobuf's tag and length before a serialized message. `number` is below 16."""
-    head, length = bytearray([number << 3 | 2]), len(message)
-    while length > 0x7F:
-        head.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*head, length]) + message

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tokenwire_protos.v1 import worker_pb2 as pb
 from tokenwire_router.errors import Failure, Kind
 from tokenwire_router.fleet.failover import LossRecord
+from tokenwire_router.runtime.packed_ids import PackedIds, count_prompt
 
 REMEMBER_S = 600
 MAX_REMEMBERED = 16_384
@@ -49,17 +50,20 @@ class History:
         """Learns that one of its generations has ended, by itself or by a failure or a cancel."""
         self.has_succeeded = has_finished and self.has_succeeded is not False
 
-    def outline(self, request: pb.GenerateRequest) -> _Outline:
-        return _Outline(self._tenant, self._model, len(request.prompt_ids))
+    def outline(self, request: pb.GenerateRequest, packed_ids: PackedIds | None) -> _Outline:
+        return _Outline(self._tenant, self._model, count_prompt(request, packed_ids))
 
-    def fingerprint(self, request: pb.GenerateRequest, seed: int | None) -> _Fingerprint:
+    def fingerprint(
+        self, request: pb.GenerateRequest, seed: int | None, packed_ids: PackedIds | None
+    ) -> _Fingerprint:
         """A key for all that a worker would be sent, media included, apart from its names."""
         if not self._digested or self._digested[0] is not request:
             nameless = copy.copy(request)
             nameless.request_id = nameless.model = ""
             data = nameless.SerializeToString(deterministic=True)
+            data += packed_ids.data if packed_ids else b""
             self._digested = request, hashlib.sha256(data).digest()
-        return _Fingerprint(self.outline(request), self._digested[1], seed)
+        return _Fingerprint(self.outline(request, packed_ids), self._digested[1], seed)
 
 
 class LossMemory:
@@ -73,22 +77,34 @@ class LossMemory:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def recall(self, history: History, request: pb.GenerateRequest, seed: int | None) -> None:
+    def recall(
+        self,
+        history: History,
+        request: pb.GenerateRequest,
+        seed: int | None,
+        packed_ids: PackedIds | None = None,
+    ) -> None:
         """Has a request share the record of an earlier one that was the same, if there is one."""
         if not self._entries:
             return
         self._forget_old()
-        if history.outline(request) in self._outlines and (
-            entry := self._entries.get(history.fingerprint(request, seed))
+        if history.outline(request, packed_ids) in self._outlines and (
+            entry := self._entries.get(history.fingerprint(request, seed, packed_ids))
         ):
             earlier = entry[0].current
             if not earlier.has_succeeded:
                 earlier.absorb(history.record)
 
-    def remember(self, history: History, request: pb.GenerateRequest, seed: int | None) -> None:
-        self.recall(history, request, seed)
+    def remember(
+        self,
+        history: History,
+        request: pb.GenerateRequest,
+        seed: int | None,
+        packed_ids: PackedIds | None = None,
+    ) -> None:
+        self.recall(history, request, seed, packed_ids)
         history.record.has_succeeded = False
-        key = history.fingerprint(request, seed)
+        key = history.fingerprint(request, seed, packed_ids)
         if not self._entries.pop(key, None):
             self._outlines[key.outline] += 1
         self._entries[key] = history.record, self._clock() + REMEMBER_S

@@ -1,6 +1,5 @@
 """Admission: a request's place at a pool, which it holds until it ends."""
 
-from collections.abc import Sequence
 from typing import Self
 
 from tokenwire_protos.v1 import worker_pb2 as pb
@@ -10,6 +9,7 @@ from tokenwire_router.fleet.generation import Generation, Listener
 from tokenwire_router.fleet.images import PromptImages
 from tokenwire_router.fleet.loss_memory import History, kills_workers
 from tokenwire_router.fleet.pool import Pool
+from tokenwire_router.runtime.packed_ids import PackedIds
 
 
 class Permit:
@@ -63,9 +63,11 @@ class Permit:
         base = self._pool.base
         return Permit(base, self.context, base.model.name) if base else self
 
-    def refuse_if_convicted(self, request: pb.GenerateRequest, seed: int | None) -> None:
+    def refuse_if_convicted(
+        self, request: pb.GenerateRequest, seed: int | None, packed_ids: PackedIds | None = None
+    ) -> None:
         """Raises now, before any headers, if such a generation is known to kill workers."""
-        self._pool.memory.recall(self.history, request, seed)
+        self._pool.memory.recall(self.history, request, seed, packed_ids)
         if self.history.record.is_convicted:
             raise kills_workers()
 
@@ -77,13 +79,12 @@ class Permit:
         seed: int | None = None,
         session: bytes = b"",
         images: PromptImages | None = None,
-        packed_ids: Sequence[bytes] = (),
+        packed_ids: PackedIds | None = None,
     ) -> Generation:
         """Makes a generation, which starts when it is entered.
 
         `request` is only read, so generations that differ in `seed` alone can share one. Those of
-        one `session` go to one worker. `packed_ids` spare a long prompt its serializing: joined,
-        they are a request with the same `prompt_ids` and nothing else.
+        one `session` go to one worker. With `packed_ids`, `request` has no prompt of its own.
         """
         pool, context, name = self._pool, self.context, self._model_name
         return Generation(

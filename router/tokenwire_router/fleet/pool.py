@@ -301,7 +301,9 @@ class Pool:
         self._resuming.discard(generation)
 
     def _recall(self, generation: Generation) -> None:
-        self.memory.recall(generation.history, generation.request, generation.seed)
+        self.memory.recall(
+            generation.history, generation.request, generation.seed, generation.packed_ids
+        )
 
     def _probe_all(self) -> None:
         for link in self.links:

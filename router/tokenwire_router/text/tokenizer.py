@@ -15,8 +15,9 @@ from tokenwire_router.conversation import Conversation
 from tokenwire_router.errors import bad_request
 from tokenwire_router.runtime.limits import MAX_PROMPT_CACHE_BYTES
 from tokenwire_router.runtime.memory import return_freed_memory
+from tokenwire_router.runtime.packed_ids import PackedIds
 from tokenwire_router.text.probe.profile import probe_model
-from tokenwire_router.text.prompt.cache import EncodedPrompt, PromptCache
+from tokenwire_router.text.prompt.cache import PromptCache
 from tokenwire_router.text.prompt.chat_template import ChatTemplate, Prompt
 from tokenwire_router.text.prompt.control_tokens import Escaper
 from tokenwire_router.text.prompt.encoder import Encoder
@@ -71,11 +72,14 @@ class ModelTokenizer:
 
     def encode_prompt(
         self, prompt: str, add_special_tokens: bool = True, salt: str = ""
-    ) -> EncodedPrompt:
-        """Encodes a prompt, control tokens included."""
+    ) -> pb.GenerateRequest:
+        """Encodes a prompt, control tokens included, into a request that holds nothing else."""
         if add_special_tokens or len(prompt) < _MIN_CACHED_CHARS:
-            token_ids = self.encode(prompt, add_special_tokens)
-            return EncodedPrompt(pb.GenerateRequest(prompt_ids=token_ids))
+            return pb.GenerateRequest(prompt_ids=self.encode(prompt, add_special_tokens))
+        return self.pack_prompt(prompt, salt).unpack()
+
+    def pack_prompt(self, prompt: str, salt: str = "") -> PackedIds:
+        """Encodes a long prompt, with no special tokens added, straight for the wire."""
         return self._prompts.encode(prompt, salt)
 
     def render_chat(self, conversation: Conversation, model_name: str = "") -> str:

@@ -8,28 +8,20 @@ import hashlib
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.runtime.packed_ids import PackedIds
 
 _MARK = re.compile(r"<[^<>]{1,64}>")
 # Shorter pieces cost more to look up and to keep than they save.
 _MIN_PIECE_CHARS = 512
 _MIN_RUN_CHARS = 24 << 10
-_BYTES_PER_ENTRY = 280
+_BYTES_PER_ENTRY = 400
 
-Packed = list[bytes]  # serialized requests, each of which holds the IDs of one piece
-
-
-class EncodedPrompt(NamedTuple):
-    """A prompt's token IDs."""
-
-    request: pb.GenerateRequest  # which holds nothing else
-    packed_ids: Sequence[bytes] = ()  # of a long prompt: the same request, serialized in parts
+_Pieces = list[PackedIds]
 
 
 class PromptCache:
@@ -42,29 +34,26 @@ class PromptCache:
         self._marks = _find_marks(tokenizer)
         self._encode = encode
         self._max_bytes = max_bytes
-        self._entries: OrderedDict[bytes, Packed] = OrderedDict()  # the least recently used first
+        self._entries: OrderedDict[bytes, _Pieces] = OrderedDict()  # the least recently used first
         self._lock = threading.Lock()
 
-    def encode(self, text: str, salt: str = "") -> EncodedPrompt:
+    def encode(self, text: str, salt: str = "") -> PackedIds:
         """Encodes a prompt. Salts share no pieces."""
         salted = hashlib.sha256(f"{len(salt)}:{salt}".encode())
 
-        def recall(part: str, make: Callable[[str], Packed]) -> Packed:
+        def recall(part: str, make: Callable[[str], _Pieces]) -> _Pieces:
             digest = salted.copy()
             digest.update(part.encode())
             return self._recall(key := digest.digest()) or self._learn(key, make(part))
 
-        def encode_run(run: str) -> Packed:
+        def encode_run(run: str) -> _Pieces:
             pieces = self._cut(run, _MIN_PIECE_CHARS)
             return [packed for piece in pieces for packed in recall(piece, self._encode_piece)]
 
         # Whole runs of pieces are looked up at once, except the last, which every turn changes.
         *runs, last = self._cut(text, _MIN_RUN_CHARS)
-        packed = [*chain.from_iterable(recall(run, encode_run) for run in runs), *encode_run(last)]
-        # Serialized messages that are joined merge, and so their repeated fields are joined too.
-        return EncodedPrompt(
-            pb.GenerateRequest.FromString(b"".join(packed)), packed if runs else ()
-        )
+        known = chain.from_iterable(recall(run, encode_run) for run in runs)
+        return PackedIds.join([*known, *encode_run(last)])
 
     def _cut(self, text: str, min_chars: int) -> Iterator[str]:
         start, search_from = 0, min_chars
@@ -76,16 +65,16 @@ class PromptCache:
                 search_from = start + min_chars
         yield text[start:]
 
-    def _encode_piece(self, piece: str) -> Packed:
-        return [pb.GenerateRequest(prompt_ids=self._encode(piece)).SerializeToString()]
+    def _encode_piece(self, piece: str) -> _Pieces:
+        return [PackedIds.of(self._encode(piece))]
 
-    def _recall(self, key: bytes) -> Packed | None:
+    def _recall(self, key: bytes) -> _Pieces | None:
         with self._lock:
             if packed := self._entries.get(key):
                 self._entries.move_to_end(key)
             return packed
 
-    def _learn(self, key: bytes, packed: Packed) -> Packed:
+    def _learn(self, key: bytes, packed: _Pieces) -> _Pieces:
         with self._lock:
             if key not in self._entries:
                 self._entries[key] = packed
@@ -95,9 +84,9 @@ class PromptCache:
         return packed
 
 
-def _size_of(packed: Packed) -> int:
+def _size_of(packed: _Pieces) -> int:
     """A run counts its pieces again, since it may outlive their own entries."""
-    return sum(map(len, packed)) + len(packed) * _BYTES_PER_ENTRY
+    return sum(len(piece.data) + _BYTES_PER_ENTRY for piece in packed)
 
 
 def _find_marks(tokenizer: Tokenizer) -> set[str]:
