@@ -39,7 +39,7 @@ GRPC_STATUS = {
 }
 
 _DIGEST_BYTES = 32
-_FEW_TOKENS = 1024
+_FEW_TOKENS = 128
 _ABOVE_ZERO = sys.float_info.min
 _FINITE = sys.float_info.max
 _SAMPLING_BOUNDS = {
