@@ -109,5 +109,7 @@ def test_a_salted_stream_does_not_move_to_a_later_worker_that_takes_no_salts(clu
         )
         wait_until(lambda: router.num_workers == 2, START_TIMEOUT_S)
         first.kill()
-        assert "cannot keep" in list(events)[-1]["error"]["message"]
+        error = list(events)[-1]["error"]
+    # The router ends it, as a worker written by someone else might not refuse it.
+    assert error["code"] == "worker_lost" and "cannot keep" in error["message"]
     assert "has the salt" not in later.log and "Traceback" not in router.log
