@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits microphone realtime)
 EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech voice-agents)
-BENCHMARKS := $(addprefix bench-,conversation image limits live routing screenshots transcribe transformers vllm)
+BENCHMARKS := $(addprefix bench-,conversation image limits live routing screenshots templates transcribe transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
@@ -105,7 +105,7 @@ bench-speech: install
 
 # Short runs that check the replies. Their figures are noise.
 check-benchmarks: install
-	$(MAKE) --jobs 1 bench bench-conversation bench-image bench-limits bench-live bench-routing bench-screenshots bench-speech bench-transcribe ARGS=--quick
+	$(MAKE) --jobs 1 bench bench-conversation bench-image bench-limits bench-live bench-routing bench-screenshots bench-speech bench-templates bench-transcribe ARGS=--quick
 	$(MAKE) bench-transformers ARGS="--rounds 1 --requests 2"
 
 # FIGURES is a file from `make bench ARGS="--json FILE"`.

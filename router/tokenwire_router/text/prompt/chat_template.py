@@ -81,8 +81,9 @@ class ChatTemplate:
         tools = template_tools(conversation.offered_tools)
         self._check(messages, tools, conversation.template_variables)
 
-        variables = escape(quirks.thinking.variables(conversation))
-        messages = self._escape(messages)
+        given = quirks.thinking.variables(conversation)
+        unescaped = messages, tools, given
+        variables, messages = escape(given), self._escape(messages)
         messages = self._with_instructions(messages, conversation, tools, variables)
         if not quirks.knows_developer:
             messages = reshape.developer_as_system(messages)
@@ -94,21 +95,22 @@ class ChatTemplate:
                 raise unsupported_because(message, "messages")
 
         is_continued = conversation.continue_final_message
-        variables |= {
+        ending = {
             "add_generation_prompt": conversation.add_generation_prompt,
             "continue_final_message": is_continued,
         }
         for form in self._forms_of(tools):
             offered = self._shield.protect_tools(escape(form))
             for variant in remedies.variants(messages):
-                adapted = quirks.adapt(self._shield.protect(variant, is_continued))
+                adapted = quirks.adapt(protected := self._shield.protect(variant, is_continued))
                 adapted, digests = with_image_parts(adapted) if has_images else (adapted, [])
                 try:
-                    prompt = self._runner.run(adapted, offered, variables)
+                    prompt = self._runner.run(adapted, offered, variables | ending)
                 except Exception as error:  # a template is a program, and may raise anything
                     refusal = str(error)[:300]
                     continue
-                prompt = restore_escapes(prompt, (messages, tools, variables))
+                if (protected, offered, variables) != unescaped:  # else it holds no escape
+                    prompt = restore_escapes(prompt, (messages, tools, variables))
                 if self._carries_remarks:
                     prompt = place_remarks(prompt, quirks.call_format)
                 return Prompt(prompt, digests)

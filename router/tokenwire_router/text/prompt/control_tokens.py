@@ -66,7 +66,8 @@ class Escaper:
     def escape(self, value: Any) -> Any:
         """Escapes a string, or every string in a JSON value. It may give `value` itself."""
         # Most values hold nothing like a control token, and their JSON shows that at a glance.
-        return self._walk(value) if self._in_json.search(msgspec.json.encode(value)) else value
+        is_suspect = value and self._in_json.search(msgspec.json.encode(value))
+        return self._walk(value) if is_suspect else value
 
     def escape_messages(self, messages: Messages) -> Messages:
         """Escapes each message. The contents, which are nearly all text, are not made JSON."""
