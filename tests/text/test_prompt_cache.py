@@ -3,13 +3,16 @@ import random
 import pytest
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
+from tests.support.families import ASK, each_published, published_family
 from tests.support.text import byte_fallback_tokenizer, byte_level_tokenizer, metaspace_tokenizer
 from tests.text.test_encoder import PARTS, copy_of, laid_out_like_qwen
+from tests.text.test_nothing_is_lost import TOOLS, said
 from tokenwire_router.text.prompt import cache as prompt_cache
 from tokenwire_router.text.prompt.cache import PromptCache
 from tokenwire_router.text.prompt.encoder import Encoder
 
 MARKS = ["<|im_start|>", "<|im_end|>", "<s>", "</s>", "<a>", "<b>", "<c>", "<d>", "<e>", "<f>"]
+MARKS += ["]~b]", "~b]", "[e~[", "e~[", "[INST]", "<g>", "<g>!"]
 
 
 def nothing(tokenizer):
@@ -39,6 +42,12 @@ def with_tokens_that_look_around(tokenizer):
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in overlapping])
 
 
+def with_marks_that_overlap(tokenizer):
+    plain = ["]~b]", "[e~[", "[INST]", "<g>", "<a>", "1]"]
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in plain])
+    tokenizer.add_tokens([AddedToken("<g>!", lstrip=True, normalized=False)])
+
+
 @pytest.mark.parametrize(
     ("load", "change"),
     [
@@ -46,7 +55,9 @@ def with_tokens_that_look_around(tokenizer):
         (byte_level_tokenizer, laid_out_like_qwen),
         (byte_level_tokenizer, with_a_prefix_space),
         (byte_level_tokenizer, with_tokens_that_look_around),
+        (byte_level_tokenizer, with_marks_that_overlap),
         (byte_fallback_tokenizer, nothing),
+        (byte_fallback_tokenizer, with_marks_that_overlap),
         (byte_fallback_tokenizer, laid_out_like_llama_2),
         (byte_fallback_tokenizer, with_tokens_that_look_around),
         (metaspace_tokenizer, nothing),
@@ -72,6 +83,27 @@ def test_a_growing_text_always_gets_the_uncached_ids(load, change, monkeypatch):
             assert packed.unpack().prompt_ids == expected, text
             assert (packed.num_tokens, packed.highest) == (len(expected), max(expected, default=0))
     assert sum(map(len, encoded)) < 0.7 * num_chars
+
+
+@each_published()
+def test_one_more_call_encodes_little_on_a_published_template(name, monkeypatch):
+    family, encoded, messages = published_family(name), [], list(ASK)
+    tokenizer = family.tokenizer
+    tools = TOOLS if tokenizer.profile.quirks.takes_tools else ()
+    monkeypatch.setattr(
+        tokenizer._prompts, "_encode", lambda text: encoded.append(text) or tokenizer.encode(text)
+    )
+    for number in range(12):
+        call = {"id": f"call{number}", "function": {"name": "f", "arguments": "{}"}}
+        text = f"{number} " + "words and more " * 200
+        if tools:
+            messages += said("assistant", "", tool_calls=[call]), said("tool", text)
+        else:
+            messages += said("assistant", "Yes."), said("user", text)
+        encoded.clear()
+        packed = tokenizer.pack_prompt(prompt := family.render(messages, tools))
+    assert packed.unpack().prompt_ids == tokenizer.encode(prompt)
+    assert sum(map(len, encoded)) < len(prompt) / 4
 
 
 @pytest.fixture

@@ -7,15 +7,17 @@ So a cut just before such a token changes no ID, and a conversation that grows k
 import hashlib
 import re
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 
 from tokenizers import Tokenizer
 
 from tokenwire_router.runtime.packed_ids import PackedIds
 
-_MARK = re.compile(r"<[^<>]{1,64}>")
+_USUAL_MARK = r"<[^<>]{1,64}>"
+_MOST_OTHER_MARKS = 64
+_OPENS_WITH_A_SIGN = re.compile(r"[<\[\]].")  # so the token before it ends a word either way
 # Shorter pieces cost more to look up and to keep than they save.
 _MIN_PIECE_CHARS = 512
 _MIN_RUN_CHARS = 24 << 10
@@ -32,6 +34,7 @@ class PromptCache:
     ) -> None:
         self.num_bytes = 0
         self._marks = _find_marks(tokenizer)
+        self._pattern = _pattern_of(self._marks)
         self._encode = encode
         self._max_bytes = max_bytes
         self._entries: OrderedDict[bytes, _Pieces] = OrderedDict()  # the least recently used first
@@ -57,9 +60,10 @@ class PromptCache:
 
     def _cut(self, text: str, min_chars: int) -> Iterator[str]:
         start, search_from = 0, min_chars
-        while found := _MARK.search(text, search_from):
+        while found := self._pattern.search(text, search_from):
             search_from = found.end()
-            if found[0] in self._marks:
+            heads = self._marks.get(found[0])
+            if heads is not None and not text.endswith(heads, 0, found.start()):
                 yield text[start : found.start()]
                 start = found.start()
                 search_from = start + min_chars
@@ -89,16 +93,37 @@ def _size_of(packed: _Pieces) -> int:
     return sum(len(piece.data) + _BYTES_PER_ENTRY for piece in packed)
 
 
-def _find_marks(tokenizer: Tokenizer) -> set[str]:
-    """The special tokens that the tokenizer matches wherever they stand, whatever comes before."""
-    added = tokenizer.get_added_tokens_decoder().values()
-    # Another token could begin before a mark, and take some or all of it.
-    tails = {t.content[at.start() + 1 :] for t in added for at in re.finditer("<", t.content[1:])}
-    return {
+def _find_marks(tokenizer: Tokenizer) -> dict[str, tuple[str, ...]]:
+    """The added tokens before which a text can be cut, each with the texts that must not precede.
+
+    Those begin another token, which would take some or all of the mark.
+    """
+    added = [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())]
+    looking_back = tuple(token.content for token in added if token.lstrip or token.single_word)
+    marks = [
         token.content
         for token in added
-        if token.special
-        and _MARK.fullmatch(token.content)
-        and not (token.lstrip or token.single_word or token.normalized)
-        and not any(token.content.startswith(t) or t.startswith(token.content) for t in tails)
+        if _OPENS_WITH_A_SIGN.match(token.content) and not token.normalized
+        if not any(other.startswith(token.content) for other in looking_back)
+    ]
+    first_chars = {mark[0] for mark in marks}
+    heads_by_tail = defaultdict(list)
+    for text in (token.content for token in added):
+        for at in range(1, len(text)):
+            if text[at] in first_chars:
+                heads_by_tail[text[at:]].append(text[:at])
+    return {
+        mark: tuple(
+            head
+            for tail, heads in heads_by_tail.items()
+            if mark.startswith(tail) or tail.startswith(mark)
+            for head in heads
+        )
+        for mark in marks
     }
+
+
+def _pattern_of(marks: Iterable[str]) -> re.Pattern[str]:
+    """Finds what may be a mark. There can be thousands, but nearly all have the usual shape."""
+    others = (mark for mark in marks if not re.fullmatch(_USUAL_MARK, mark))
+    return re.compile("|".join([_USUAL_MARK, *map(re.escape, islice(others, _MOST_OTHER_MARKS))]))

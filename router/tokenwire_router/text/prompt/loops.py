@@ -38,7 +38,8 @@ def count_by_enumerate(loop: nodes.For, index: str) -> None:
     body = nodes.Scope(loop.body)
     if loop.test or loop.else_ or loop.recursive or any(body.find_all(_OWN_SCOPES)):
         return
-    num_uses = sum(name.name == "loop" for name in body.find_all((nodes.Name, nodes.NSRef)))
+    names = [found.name for found in body.find_all(nodes.Name)]
+    num_uses = [*names, *(found.name for found in body.find_all(nodes.NSRef))].count("loop")
     if num_uses and num_uses == sum(map(_is_index, body.find_all(nodes.Getattr))):
         _IndexReplacer(index).visit(body)
         loop.target = nodes.Tuple([nodes.Name(index, "store"), loop.target], "store")
