@@ -1,7 +1,8 @@
 """What streaming costs each codec, against the usual way of decoding the same audio.
 
 Runs on seeded weights of the published sizes, on one thread or on a GPU. Each result of ours is
-checked against a one-shot decode by other code.
+checked against a one-shot decode by other code. The long cases run once, since each has more audio
+than all the runs of a short one.
 """
 
 import argparse
@@ -9,7 +10,9 @@ import re
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +25,14 @@ from tests.support.audio import assert_same_waveform, decode_in_chunks, snr_db
 from tests.support.snac import PUBLISHED_CONFIG, random_codes, snac_checkpoint, write_snac
 from tests.support.spark import semantic_ids, spark_checkpoint, write_published_size_codec
 from tokenwire_router.bicodec import BiCodecDecoder, BiCodecTokenParser
-from tokenwire_router.bicodec.spec import DEFAULT_LOOKAHEAD, TOKENS_PER_SECOND, bicodec_spec
+from tokenwire_router.bicodec.spec import (
+    DEFAULT_LOOKAHEAD,
+    EXACT_LOOKAHEAD,
+    SAMPLE_RATE,
+    SAMPLES_PER_TOKEN,
+    TOKENS_PER_SECOND,
+    bicodec_spec,
+)
 from tokenwire_router.snac import SnacDecoder
 from tokenwire_router.snac.spec import (
     CODES_PER_FRAME,
@@ -36,6 +46,15 @@ clock = time.perf_counter if DEVICE == "cuda" else time.process_time
 random = np.random.default_rng(0)
 
 
+class Case(NamedTuple):
+    """A way to decode, its utterances, and a check of each one's samples."""
+
+    decode: Callable
+    utterances: list
+    check: Callable
+    is_long: bool = False
+
+
 def bicodec_utterance(seconds):
     codes = random.integers(8192, size=round(seconds * TOKENS_PER_SECOND))
     return codes.tolist(), random.integers(4096, size=32).tolist()
@@ -46,31 +65,35 @@ def snac_utterance(seconds):
     return random_codes(round(seconds * CODES_PER_SECOND / CODES_PER_FRAME), seed), seed
 
 
-def compare_bicodec(folder, seconds, num_runs, num_cases=None):
+def compare_bicodec(folder, seconds, num_runs, lengths):
     plain = PlainDecoder(folder, DEVICE)
     server = Server(BiCodecDecoder(folder, DEVICE), bicodec_spec("", DEFAULT_LOOKAHEAD), clock)
     short = [bicodec_utterance(seconds) for _ in range(8)]
     long = [bicodec_utterance(10 * seconds)]
-    expected = {}
+    expected = plain.decode(*short[0])
 
-    def check(samples, utterance):
-        if id(utterance) not in expected:
-            expected[id(utterance)] = plain.decode(*utterance)
-        assert snr_db(samples, expected[id(utterance)]) > 60
+    def check(samples, _):
+        assert snr_db(samples, expected) > 60
+
+    def check_end(samples, utterance):
+        """Checks the length and the last second. The baseline would take minutes for all of it."""
+        codes, voice = utterance
+        end = plain.decode(codes[-(TOKENS_PER_SECOND + EXACT_LOOKAHEAD) :], voice)
+        assert len(samples) == len(codes) * SAMPLES_PER_TOKEN
+        assert snr_db(samples[-SAMPLE_RATE:], end[-SAMPLE_RATE:]) > 60
 
     cases = {
-        "baseline: one shot": (lambda whole: [plain.decode(*whole[0])], short[:1], check),
-        **our_cases(server, short, check),
-        f"1 stream of {10 * seconds:g} s": (server.decode, long, check),
+        "baseline: one shot": Case(lambda whole: [plain.decode(*whole[0])], short[:1], check),
+        **our_cases(server, short, check, check_end),
+        f"1 stream of {10 * seconds:g} s": Case(server.decode, long, check_end, is_long=True),
     }
-    compare(f"BiCodec, utterances of {seconds:g} s", cases, server.spec, num_runs, num_cases)
+    compare(f"BiCodec, utterances of {seconds:g} s", cases, server.spec, num_runs, lengths)
 
 
-def compare_snac(folder, seconds, num_runs, num_cases=None):
+def compare_snac(folder, seconds, num_runs, lengths):
     model, on_cpu = snac_package.load_model(folder).to(DEVICE), snac_package.load_model(folder)
     server = Server(SnacDecoder(folder, DEVICE), snac_spec(), clock)
     utterances = [snac_utterance(seconds) for _ in range(8)]
-    expected = {id(utterance): snac_package.decode(on_cpu, *utterance) for utterance in utterances}
 
     @torch.inference_mode()
     def in_windows(utterances):
@@ -81,17 +104,17 @@ def compare_snac(folder, seconds, num_runs, num_cases=None):
         return [torch.cat([wave.split(SAMPLES_PER_FRAME)[1].cpu() for wave in waves])]
 
     def check(samples, utterance):
-        assert_same_waveform(samples, expected[id(utterance)])
+        assert_same_waveform(samples, snac_package.decode(on_cpu, *utterance))
 
     cases = {
         # Its noise is its own, and it drops three frames, which it is not charged for.
-        "baseline: four-frame windows": (in_windows, utterances[:1], lambda *_: None),
-        **our_cases(server, utterances, check),
+        "baseline: four-frame windows": Case(in_windows, utterances[:1], lambda *_: None),
+        **our_cases(server, utterances, check, check),
     }
-    compare(f"SNAC, utterances of {seconds:g} s", cases, server.spec, num_runs, num_cases)
+    compare(f"SNAC, utterances of {seconds:g} s", cases, server.spec, num_runs, lengths)
 
 
-def our_cases(server, utterances, check):
+def our_cases(server, utterances, check, check_many):
     smallest = server.spec.chunk_sizes[0]
 
     def in_smallest_chunks(utterances):
@@ -99,32 +122,36 @@ def our_cases(server, utterances, check):
         return [decode_in_chunks(server.decoder.stream(conditioning), codes, [smallest])]
 
     return {
-        "1 stream": (server.decode, utterances[:1], check),
-        f"1 stream, always {smallest} tokens a chunk": (in_smallest_chunks, utterances[:1], check),
-        f"{len(utterances)} streams": (server.decode, utterances, check),
+        "1 stream": Case(server.decode, utterances[:1], check),
+        f"1 stream, always {smallest} tokens a chunk": Case(
+            in_smallest_chunks, utterances[:1], check
+        ),
+        f"{len(utterances)} streams": Case(server.decode, utterances, check_many, is_long=True),
     }
 
 
-def compare(title, cases, spec, num_runs, num_cases):
-    """A case is a way to decode, its utterances, and a check. The first case is the baseline."""
-    cases = dict(list(cases.items())[:num_cases])
-    for decode, utterances, _ in list(cases.values())[:2]:
-        decode(utterances)  # warms up
-
-    costs = {name: [] for name in cases}
-    for run in range(num_runs):
-        print(f"run {run + 1} of {num_runs}", flush=True)
-        for name, (decode, utterances, check) in cases.items():
-            audio, spent_s = timed(lambda: decode(utterances))  # noqa: B023
-            for samples, utterance in zip(audio, utterances, strict=True):
-                check(samples, utterance)
-            costs[name].append(spent_s * spec.sample_rate / sum(map(len, audio)))
+def compare(title, cases, spec, num_runs, lengths):
+    """Prints each row as it is done. The first case is the baseline, which warms up with ours."""
+    baseline, ours, *_ = cases.values()
+    for case in baseline, ours:
+        case.decode(case.utterances)
 
     print(f"\n{title}: {DEVICE} seconds per second of audio, median (range)")
-    baseline = next(iter(costs.values()))
-    for name, values in costs.items():
-        print(f"{name:36} {summary(values)}   {summary(np.divide(values, baseline))} x baseline")
-    print()
+    baseline_costs = []
+    for name, case in cases.items():
+        if case is not baseline and ("long" if case.is_long else "short") not in lengths:
+            continue
+        costs = [cost_of(case, spec) for _ in range(1 if case.is_long else num_runs)]
+        baseline_costs = baseline_costs or costs
+        ratios = np.divide(costs, statistics.median(baseline_costs))
+        print(f"{name:36} {summary(costs)}   {summary(ratios)} x baseline", flush=True)
+
+
+def cost_of(case, spec):
+    audio, spent_s = timed(lambda: case.decode(case.utterances))
+    for samples, utterance in zip(audio, case.utterances, strict=True):
+        case.check(samples, utterance)
+    return spent_s * spec.sample_rate / sum(map(len, audio))
 
 
 def timed(work):
@@ -166,25 +193,22 @@ def compare_parsing(num_tokens):
 def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--quick", action="store_true", help="check that it works, on small codecs")
-    flags.add_argument("--one-stream", action="store_true", help="leave out the long cases")
+    only = flags.add_mutually_exclusive_group().add_argument
+    only("--one-stream", action="store_true", help="leave out the long cases")
+    only("--long", action="store_true", help="only the baselines and the long cases")
     chosen = flags.parse_args()
-    is_quick, num_cases = chosen.quick, 2 if chosen.one_stream else None
+    is_quick = chosen.quick
+    lengths = ["short"] if chosen.one_stream else ["long"] if chosen.long else ["short", "long"]
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False  # or the baselines would not be float32
     if is_quick:
-        compare_bicodec(spark_checkpoint(), seconds=1, num_runs=1)
-        compare_snac(snac_checkpoint(), seconds=1, num_runs=1)
+        compare_bicodec(spark_checkpoint(), seconds=1, num_runs=1, lengths=lengths)
+        compare_snac(snac_checkpoint(), seconds=1, num_runs=1, lengths=lengths)
     else:
         with tempfile.TemporaryDirectory() as name:
-            compare_bicodec(
-                write_published_size_codec(Path(name)), seconds=6, num_runs=3, num_cases=num_cases
-            )
-            compare_snac(
-                write_snac(Path(name, "snac"), PUBLISHED_CONFIG),
-                seconds=6,
-                num_runs=3,
-                num_cases=num_cases,
-            )
+            runs = {"seconds": 6, "num_runs": 3, "lengths": lengths}
+            compare_bicodec(write_published_size_codec(Path(name)), **runs)
+            compare_snac(write_snac(Path(name, "snac"), PUBLISHED_CONFIG), **runs)
     compare_parsing(300 if is_quick else 3000)
 
 
