@@ -14,9 +14,9 @@ import sys
 import time
 
 import msgspec
-import psutil
 from PIL import Image
 
+from benchmarks.router.contenders import Contender
 from tests.support.chat_models import TOOLS
 from tests.support.clients import CHAT, call, chat_body, deltas_of
 from tests.support.image_requests import ANSWER, screenshots, seeing_worker
@@ -24,6 +24,7 @@ from tests.support.processes import Cluster
 from tests.support.vision import save
 
 NUM_SCREENSHOTS = 20
+PAUSE_S = 1.1  # between turns, in which an agent acts and the router may free its memory
 MAX_CPU_RATIO = 2.0
 MAX_BYTES_RATIO = 1.5
 
@@ -65,23 +66,25 @@ def time_decoding(body):
     return time.thread_time() - started_at
 
 
-def take_turns(cluster, address, proxy, num_turns):
+def take_turns(cluster, address, proxy, num_turns, pause_s):
     """Gives the ratios of CPU time and of bytes. Each turn has one screenshot that is new."""
     router = cluster.router([address])
-    process = psutil.Process(router.process.pid)
+    process = Contender(0, router.process.pid)
     known = [screenshot(seed) for seed in range(NUM_SCREENSHOTS - 1)]
 
     def take_turn(new):
         history = chat_body(messages=screenshots([*known, new]), tools=TOOLS, stream=True)
         body = json.dumps(history).encode()
         assert "".join(deltas_of(call(router, CHAT, body).events)) == ANSWER
-        return time_decoding(body)
+        decoding_s = time_decoding(body)
+        time.sleep(pause_s)
+        return decoding_s
 
     take_turn(known[0])
     new = [screenshot(NUM_SCREENSHOTS + turn) for turn in range(num_turns)]
-    cpu_s, num_bytes = sum(process.cpu_times()[:2]), proxy.num_bytes
+    cpu_s, num_bytes = process.cpu_s(), proxy.num_bytes
     decoding_s = sum(map(take_turn, new))
-    cpu_s, num_bytes = sum(process.cpu_times()[:2]) - cpu_s, proxy.num_bytes - num_bytes
+    cpu_s, num_bytes = process.cpu_s() - cpu_s, proxy.num_bytes - num_bytes
     cpu_ratio, bytes_ratio = cpu_s / decoding_s, num_bytes / sum(map(len, new))
     ours, theirs = (1000 * seconds / num_turns for seconds in (cpu_s, decoding_s))
     print(f"Router CPU {ours:.1f} ms a turn, decoding alone {theirs:.1f} ms, ratio {cpu_ratio:.2f}")
@@ -89,12 +92,12 @@ def take_turns(cluster, address, proxy, num_turns):
     return cpu_ratio, bytes_ratio
 
 
-async def compare(num_turns):
+async def compare(num_turns, pause_s):
     with Cluster() as cluster:
         proxy = CountingProxy(seeing_worker(cluster, step_s=0.001).address)
         server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        ratios = await asyncio.to_thread(take_turns, cluster, address, proxy, num_turns)
+        ratios = await asyncio.to_thread(take_turns, cluster, address, proxy, num_turns, pause_s)
     server.close()
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
     return ratios
@@ -104,7 +107,7 @@ def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--quick", action="store_true", help="a few turns, and no bounds")
     is_quick = flags.parse_args().quick
-    cpu_ratio, bytes_ratio = asyncio.run(compare(5 if is_quick else 60))
+    cpu_ratio, bytes_ratio = asyncio.run(compare(5, 0) if is_quick else compare(30, PAUSE_S))
     if not is_quick and (cpu_ratio > MAX_CPU_RATIO or bytes_ratio > MAX_BYTES_RATIO):
         sys.exit(f"Beyond the bounds of {MAX_CPU_RATIO} and {MAX_BYTES_RATIO}")
 

@@ -1,6 +1,5 @@
 """The limit on the memory that all clients hold together, whatever their protocol."""
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from operator import attrgetter
@@ -15,10 +14,9 @@ from tokenwire_router.runtime.limits import (
     ORDINARY_REQUEST_BYTES,
     SMALL_REQUEST_BYTES,
 )
-from tokenwire_router.runtime.memory import return_freed_memory
+from tokenwire_router.runtime.memory import HeapTrimmer
 
 _TRIM_THRESHOLD_BYTES = 32 << 20
-_TRIM_DELAY_S = 1
 _UNCOUNTED_BACKLOG_BYTES = 16 << 10
 _BYTES_PER_TOKEN_ID = 8  # protobuf doubles a list as it parses it, and keeps the shorter ones
 
@@ -48,7 +46,7 @@ class ByteBudget:
         self._bytes_by_tenant: Counter[str] = Counter()
         self._backlogs: set[Backlog] = set()
         self._num_backlog_bytes = 0
-        self._num_trims_due = 0
+        self._trimmer = HeapTrimmer()
 
     def check_room(self, context: RequestContext, num_bytes: int) -> None:
         """Raises if the request could not hold a total of `num_bytes` now."""
@@ -124,35 +122,24 @@ class ByteBudget:
 
     def _set(self, holder: _Holder, num_bytes: int) -> None:
         tenant, before = holder.tenant, holder.num_bytes_held
-        if num_bytes == before:
+        if not (growth := num_bytes - before):
             return
         was_heavy = before > ORDINARY_REQUEST_BYTES or self.num_bytes_held > _TRIM_THRESHOLD_BYTES
-        if was_heavy and num_bytes < before:
-            self._trim_soon()
+        if was_heavy and growth < 0:
+            self._trimmer.on_load_shrink()
+        elif self.num_bytes_held <= ORDINARY_REQUEST_BYTES < self.num_bytes_held + growth:
+            self._trimmer.on_load_begin()
 
         holder.num_bytes_held = num_bytes
-        self.num_bytes_held += num_bytes - before
-        self._bytes_by_tenant[tenant] += num_bytes - before
+        self.num_bytes_held += growth
+        self._bytes_by_tenant[tenant] += growth
         update = set.add if num_bytes else set.remove
         update(self._holders[tenant], holder)
         if not self._holders[tenant]:
             del self._holders[tenant], self._bytes_by_tenant[tenant]
         if isinstance(holder, Backlog):
-            self._num_backlog_bytes += num_bytes - before
+            self._num_backlog_bytes += growth
             update(self._backlogs, holder)
-
-    def _trim_soon(self) -> None:
-        """Schedules two trims, as one that is already due may come before these bytes are freed."""
-        if not self._num_trims_due:
-            asyncio.get_running_loop().call_later(_TRIM_DELAY_S, self._trim_heap)
-        self._num_trims_due = 2
-
-    def _trim_heap(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.run_in_executor(None, return_freed_memory)
-        self._num_trims_due -= 1
-        if self._num_trims_due:
-            loop.call_later(_TRIM_DELAY_S, self._trim_heap)
 
 
 class Backlog:

@@ -1,7 +1,14 @@
 """Gives freed memory back to the system."""
 
+import asyncio
 import ctypes
+import mmap
 import sys
+from pathlib import Path
+
+_MAX_SPARE_BYTES = 40 << 20
+_SOON_S = 1
+_LATER_S = 30
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
@@ -10,3 +17,48 @@ def return_freed_memory() -> None:
     """Trims glibc's heaps, which otherwise keep freed memory. It blocks, but releases the GIL."""
     if _malloc_trim:
         _malloc_trim(0)
+
+
+class HeapTrimmer:
+    """Returns a load's memory when the load shrinks: soon if it took much, and otherwise later.
+
+    An agent's next turn reuses what is kept meanwhile. Faulting those pages in again would cost
+    nearly as much as all the turn's work.
+    """
+
+    def __init__(self) -> None:
+        self._resident_bytes_before = 0  # as the first load since the last trim began
+        self._num_trims_due = 0
+        self._later: asyncio.TimerHandle | None = None
+
+    def on_load_begin(self) -> None:
+        self._resident_bytes_before = self._resident_bytes_before or _resident_bytes()
+
+    def on_load_shrink(self) -> None:
+        loop, before = asyncio.get_running_loop(), self._resident_bytes_before
+        if before and 0 < _resident_bytes() < before + _MAX_SPARE_BYTES:
+            self._later = self._later or loop.call_later(_LATER_S, self._trim)
+            return
+        if not self._num_trims_due:
+            loop.call_later(_SOON_S, self._trim_while_due)
+        self._num_trims_due = 2  # one that is already due may come before these bytes are freed
+
+    def _trim_while_due(self) -> None:
+        self._trim()
+        self._num_trims_due -= 1
+        if self._num_trims_due:
+            asyncio.get_running_loop().call_later(_SOON_S, self._trim_while_due)
+
+    def _trim(self) -> None:
+        if self._later:
+            self._later.cancel()
+        self._later, self._resident_bytes_before = None, 0
+        asyncio.get_running_loop().run_in_executor(None, return_freed_memory)
+
+
+def _resident_bytes() -> int:
+    """The process's resident size, or 0 where that is unknown, as when no file can be opened."""
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
