@@ -77,12 +77,6 @@ class Vocabulary(dict[int, str | bytes | None]):
         """A token as the tokenizer's file has it."""
         return str(self._tokenizer.id_to_token(token_id) or "")
 
-    def bytes_of(self, token_id: int) -> bytes:
-        piece = self[token_id]
-        if piece is None:
-            piece = self.name_of(token_id)
-        return piece if isinstance(piece, bytes) else piece.encode()
-
     def __missing__(self, token_id: int) -> str | bytes | None:
         piece = self[token_id] = self._work_out_piece(token_id)
         return piece

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -39,14 +40,30 @@ RankedPlace = dict[int, RankedToken] | None  # by token ID; None for the first, 
 def describe_token(
     vocabulary: Vocabulary, token_id: int, scores: pb.TokenLogprobs, *, as_ids: bool = False
 ) -> TokenLogprob:
-    def fields(token_id: int, logprob: float) -> tuple[str, float, tuple[int, ...]]:
-        data = vocabulary.bytes_of(token_id)
-        name = f"token_id:{token_id}" if as_ids else data.decode(errors="replace")
-        return name, max(_VERY_UNLIKELY, logprob), tuple(data)
+    token_ids, logprobs = [token_id, *scores.top_ids[:]], [scores.logprob, *scores.top_logprobs[:]]
+    return _describe(vocabulary, token_ids, logprobs, as_ids)
 
-    likeliest = zip(scores.top_ids, scores.top_logprobs, strict=True)
-    top_logprobs = [Candidate(*fields(*candidate)) for candidate in likeliest]
-    return TokenLogprob(*fields(token_id, scores.logprob), top_logprobs)
+
+def _describe(
+    vocabulary: Vocabulary, token_ids: list[int], logprobs: list[float], as_ids: bool
+) -> TokenLogprob:
+    """Describes the first of some tokens, with the rest as the likeliest for its place."""
+    candidates = []
+    for token_id, logprob in zip(token_ids, logprobs, strict=True):
+        piece = vocabulary[token_id]
+        text, data = _text_and_bytes(vocabulary.name_of(token_id) if piece is None else piece)
+        name = f"token_id:{token_id}" if as_ids else text
+        candidates.append(
+            Candidate(name, logprob if logprob > _VERY_UNLIKELY else _VERY_UNLIKELY, data)
+        )
+    chosen = candidates.pop(0)
+    return TokenLogprob(chosen.token, chosen.logprob, chosen.bytes, candidates)
+
+
+@lru_cache(maxsize=1 << 14)
+def _text_and_bytes(piece: str | bytes) -> tuple[str, tuple[int, ...]]:
+    data = piece if isinstance(piece, bytes) else piece.encode()
+    return data.decode(errors="replace"), tuple(data)
 
 
 class ScoredPrompt:
@@ -62,30 +79,27 @@ class ScoredPrompt:
 
     def describe(self, place: int, num_top: int, *, as_ids: bool) -> TokenLogprob:
         """A token as if it had been generated. The first has NaN, which is encoded as null."""
-        scores = self._scores_at(place, num_top) if place else pb.TokenLogprobs()
-        token = describe_token(self._vocabulary, self._token_ids[place], scores, as_ids=as_ids)
-        if not place:
-            token.logprob = math.nan
+        if place:
+            return _describe(self._vocabulary, *self._scores_at(place, num_top), as_ids)
+        token = _describe(self._vocabulary, [self._token_ids[0]], [0], as_ids)
+        token.logprob = math.nan
         return token
 
     def rank(self, place: int, num_top: int) -> RankedPlace:
         """The prompt's own token, and then the likeliest others."""
         if not place:
             return None
-        token_id, scores = self._token_ids[place], self._scores_at(place, num_top)
-        token = describe_token(self._vocabulary, token_id, scores)
-        ranked = {token_id: RankedToken(token.logprob, self._scores.ranks[place - 1], token.token)}
-        for rank, (top_id, top) in enumerate(
-            zip(scores.top_ids, token.top_logprobs, strict=True), 1
-        ):
-            ranked[top_id] = RankedToken(top.logprob, rank, top.token)
+        token_ids, logprobs = self._scores_at(place, num_top)
+        token = _describe(self._vocabulary, token_ids, logprobs, as_ids=False)
+        own = RankedToken(token.logprob, self._scores.ranks[place - 1], token.token)
+        ranked = {token_ids[0]: own}
+        for rank, top in enumerate(token.top_logprobs, 1):
+            ranked[token_ids[rank]] = RankedToken(top.logprob, rank, top.token)
         return ranked
 
-    def _scores_at(self, place: int, num_top: int) -> pb.TokenLogprobs:
+    def _scores_at(self, place: int, num_top: int) -> tuple[list[int], list[float]]:
+        """The IDs and logprobs of the prompt's own token, and then of the likeliest."""
         scores, start = self._scores, (place - 1) * self._num_top
         top = slice(start, start + min(num_top, self._num_top))
-        return pb.TokenLogprobs(
-            logprob=scores.logprobs[place - 1],
-            top_ids=scores.top_ids[top],
-            top_logprobs=scores.top_logprobs[top],
-        )
+        token_ids = [self._token_ids[place], *scores.top_ids[top]]
+        return token_ids, [scores.logprobs[place - 1], *scores.top_logprobs[top]]
