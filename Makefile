@@ -105,7 +105,7 @@ bench-speech: install
 
 # Short runs that check the replies. Their figures are noise.
 check-benchmarks: install
-	$(MAKE) --jobs 1 bench bench-conversation bench-image bench-limits bench-live bench-routing bench-screenshots bench-speech bench-templates bench-transcribe ARGS=--quick
+	$(MAKE) --jobs 1 bench bench-conversation bench-image bench-limits bench-live bench-routes bench-routing bench-screenshots bench-speech bench-templates bench-transcribe ARGS=--quick
 	$(MAKE) bench-transformers ARGS="--rounds 1 --requests 2"
 
 # FIGURES is a file from `make bench ARGS="--json FILE"`.
