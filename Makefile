@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 FOLDER_TESTS := $(addprefix test-,commands limits microphone realtime)
 EXTERNAL_TESTS := $(addprefix test-,browser clients cluster deploy images livekit package pipecat scoring speech voice-agents)
-BENCHMARKS := $(addprefix bench-,conversation image limits live routing screenshots templates transcribe transformers vllm)
+BENCHMARKS := $(addprefix bench-,conversation image limits live routes routing screenshots templates transcribe transformers vllm)
 
 .PHONY: run install lint format constraints protos check-gpu check-protos chaos plot
 .PHONY: test test-all test-lowest test-vllm $(FOLDER_TESTS) $(EXTERNAL_TESTS)
