@@ -1,1 +1,1 @@
-"""`/v1/realtime`: OpenAI's Realtime API over a WebSocket, with typed input."""
+"""`/v1/realtime`: OpenAI's Realtime API over a WebSocket, with spoken or typed input."""
