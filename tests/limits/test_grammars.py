@@ -3,6 +3,7 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -17,7 +18,12 @@ from tokenwire_protos.validation import GRAMMAR_TIMEOUT_S, RequestError
 
 def slow_compilers(router):
     children = psutil.Process(router.process.pid).children()
-    return [child for child in children if child.cmdline()[-1:] == [str(GRAMMAR_TIMEOUT_S)]]
+    found = []
+    for child in children:
+        with suppress(psutil.NoSuchProcess):  # a quick compiler may just have ended
+            if child.cmdline()[-1:] == [str(GRAMMAR_TIMEOUT_S)]:
+                found.append(child)
+    return found
 
 
 @pytest.mark.slow

@@ -56,6 +56,9 @@ class Choice(Listener):
         "_writer",
     )  # fmt: skip
 
+    _may_close_reasoning: bool
+    _num_tokens: int
+
     def __init__(
         self,
         plan: Plan,

@@ -165,6 +165,7 @@ def _rewrite_loops(tree: nodes.Template, source: str) -> None:
         loops.count_by_enumerate(loop, index)
         if loop.test:  # it may turn down any number of items before the body runs
             loop.test = nodes.Filter(loop.test, "after_step", [], [], None, None)
+    assert tree.environment
     tree.set_lineno(1).set_environment(tree.environment)
 
 

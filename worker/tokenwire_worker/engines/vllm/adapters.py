@@ -69,7 +69,8 @@ class VllmAdapters:
         self._untrained = {
             adapter.name
             for adapter in self._adapters
-            if not any(each.scale and each.b.any() for each in load_layers(adapter, outline))
+            if outline is not None
+            and not any(each.scale and each.b.any() for each in load_layers(adapter, outline))
         }
 
     async def load(self, llm: AsyncLLMEngine) -> None:
