@@ -3,7 +3,6 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextlib import suppress
 
 import psutil
 import pytest
