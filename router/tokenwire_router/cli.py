@@ -23,6 +23,33 @@ from tokenwire_router.commands.transcribe import transcribe
 from tokenwire_router.commands.voices import voices
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The worker's flags that `tokenwire serve` lacks. Its workers read them from the environment.
+WORKER_ONLY_FLAGS = (
+    "--cache-gib",
+    "--chat-template",
+    "--device",
+    "--metrics-port",
+    "--replay",
+    "--speech-style",
+    "--trust-remote-code",
+    "--voice",
+)
+
+
+class _ServeCommand(click.Command):
+    """A command that says where a flag of the worker's, or of vLLM's, belongs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            flag = error.option_name
+            if flag in WORKER_ONLY_FLAGS:
+                variable = "TOKENWIRE_" + flag[2:].replace("-", "_").upper()
+                message = f"{flag} is a worker's flag, so set the variable {variable} instead."
+            else:
+                message = f"{error.format_message()} vLLM's engine arguments go after '--'."
+            raise click.UsageError(message, ctx) from None
 
 
 @click.command(context_settings=CONTEXT_SETTINGS, params=router_flags() + LinkSecurity.flags())
@@ -60,7 +87,9 @@ def tokenwire() -> None:
     """OpenAI-compatible text and speech from your own models."""
 
 
-@tokenwire.command(context_settings=CONTEXT_SETTINGS, params=router_flags() + model_flags())
+@tokenwire.command(
+    cls=_ServeCommand, context_settings=CONTEXT_SETTINGS, params=router_flags() + model_flags()
+)
 @click.option(
     "--model",
     type=CommaSeparated(),

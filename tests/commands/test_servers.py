@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
 from tests.support.adapters import lora_flags, stub_adapter
 from tests.support.chat_models import CHAT_MODELS
@@ -82,6 +83,26 @@ def test_serve_names_a_base_model_and_prints_a_request_that_suits_it(cluster, sc
     curl = serve.find_in_log(r"  (curl .*)\n")[1]
     reply = subprocess.run(curl, shell=True, capture_output=True, text=True).stdout
     assert "".join(re.findall(r'"text":"([^"]*)"', reply)).strip() == "there was"
+
+
+def refusal_of(*flags):
+    result = CliRunner().invoke(router_cli.tokenwire, ["serve", *flags])
+    assert result.exit_code == 2
+    return result.output
+
+
+def test_serve_names_the_variable_for_each_flag_that_only_workers_take():
+    def flags_of(command):
+        return {param.opts[0] for param in command.params if not getattr(param, "hidden", False)}
+
+    others = flags_of(router_cli.serve) | flags_of(router_cli.router)
+    assert set(router_cli.WORKER_ONLY_FLAGS) == flags_of(worker_cli.worker) - others
+    assert "set the variable TOKENWIRE_CHAT_TEMPLATE" in refusal_of("--chat-template=my.jinja")
+
+
+def test_serve_says_where_an_unknown_flag_may_belong():
+    assert "go after '--'" in refusal_of("--max-model-len", "512")
+    assert "'--served-name'" in refusal_of("--served-model-name", "qwen")
 
 
 @pytest.mark.slow
