@@ -155,8 +155,9 @@ def test_a_scene_break_holds_nothing_back_and_an_open_block_waits_for_its_end():
 )
 def test_stray_marks_cost_no_more_than_their_number(line):
     def cost(count):
-        blocks, started = BlockFilter(), time.process_time()
+        blocks, started = BlockFilter(), time.thread_time()
         assert len([*blocks.feed(line * count), *blocks.finish()]) == 1
-        return time.process_time() - started
+        return time.thread_time() - started
 
-    assert cost(8000) < 80 * cost(400)  # a square would be 400 times
+    # A square would be 400 times. The least of three runs has no garbage collection in it.
+    assert min(map(cost, [8000] * 3)) < 80 * cost(400)
