@@ -110,7 +110,9 @@ class Bench:
         self.report("CPU for one bare `send()`", "µs", floors, {})
 
     async def reasoning(self):
-        await self.streams("reasoning", 256, agent.reasoned, self.routes, tools=agent.tools(20))
+        for route in self.routes:
+            fields = {"tools": agent.tools(20), **route.thinking}
+            await self.streams("reasoning", 256, agent.reasoned, [route], **fields)
 
     async def call(self):
         await self.streams(

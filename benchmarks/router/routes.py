@@ -2,12 +2,14 @@
 
 import json
 from collections import defaultdict
+from typing import ClassVar
 
 from tests.support.clients import CHAT, MESSAGES, RESPONSES, choices_of
 
 
 class Chat:
     name, path = "chat", CHAT
+    thinking: ClassVar = {}  # the fields that ask for reasoning, where it is not the default
 
     def body(self, messages, tools=(), **fields):
         """A request. On every route, `messages` and `tools` are given in chat's form."""
@@ -61,6 +63,7 @@ class Responses(Chat):
 
 class Messages(Chat):
     name, path = "Messages", MESSAGES
+    thinking: ClassVar = {"thinking": {"type": "enabled", "budget_tokens": 2048}}
 
     def body(self, messages, tools=(), **fields):
         functions = [tool["function"] for tool in tools]
