@@ -134,7 +134,7 @@ plot: .venv-plot/installed
 	$(PYTHON) -m venv $(@D)
 	$(PYTHON) tests/packaging/lowest_versions.py > $(@D)/lowest.txt
 	$(@D)/bin/pip install --quiet --no-compile --constraint $(@D)/lowest.txt --editable ".[transformers,speech]" \
-		hypothesis jsonschema openai psutil pytest pytest-asyncio pytest-timeout pytest-xdist snac
+		hypothesis jsonschema openai psutil pytest pytest-asyncio pytest-timeout pytest-xdist snac websockets
 	@touch $@
 
 .venv-vllm/installed: pyproject.toml tests/engines/install-vllm.sh
