@@ -46,7 +46,8 @@ class Builder:
     def _download_wheels(self):
         backend = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
         flags = ["--constraint=constraints.txt", "--only-binary=:all:", "--python-version=3.11"]
-        wanted = [".[transformers,speech,redis]", *backend]
+        # redis needs async-timeout on Debian's Python 3.11.2, but not on the one that downloads.
+        wanted = [".[transformers,speech,redis]", "async-timeout", *backend]
         run(program("pip"), "download", *flags, "--dest", self._wheels, *wanted, cwd=ROOT)
 
     def _make_base(self, folder):

@@ -39,8 +39,9 @@ def test_three_turns_by_id(stage, take_turn, store):
     cluster, model, is_shared = stage.cluster, stage.hermes, store == "valkey"
     flags = tenant_flags(cluster, "alice", "bob")
     flags += ["--store", start_valkey(cluster).url] if is_shared else []
-    first = cluster.router(model.workers, *flags)
-    second = cluster.router(model.workers, *flags) if is_shared else first
+    workers = [w for w in model.workers if w.process.poll() is None]  # another test kills one
+    first = cluster.router(workers, *flags)
+    second = cluster.router(workers, *flags) if is_shared else first
     answers = [{"text": ANSWER, "reasoning": THOUGHT}] * len(PROGRAMS)
 
     task = f"TASK-PLAIN in {store} for"
