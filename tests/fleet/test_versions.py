@@ -80,6 +80,16 @@ def test_a_new_template_serves_beside_the_old_and_takes_over_its_streams(cluster
     assert sorted(stream.num_failovers for stream in streams) == [0, 0, 1, 1]
 
 
+def test_a_retired_version_is_freed_even_if_it_was_the_last_to_load(cluster, shared, router):
+    models = model_with_another_template(cluster), None
+    for port, model in zip(shared.ports, models, strict=True):
+        last = cluster.replay_worker([TOKENS], name="freed", model=model, port=port)
+        wait_for(router, "ready", last)
+    last.kill()
+    router.find_in_log("freed has no workers left")
+    wait_until(lambda: "Freed freed." in router.log, 5, "its tokenizer to be freed")
+
+
 @pytest.mark.slow
 def test_with_a_new_tokenizer_only_what_has_sent_nothing_starts_over(cluster, shared, router):
     old = cluster.replay_worker([TOKENS], name="m", port=shared.ports[0], step_s=3600)

@@ -253,14 +253,18 @@ class Catalog:
         """Forgets the failed loads and retires the versions that no worker comes back to."""
         while True:
             await asyncio.sleep(_TIDY_INTERVAL_S)
-            for identity, pending in list(self._pending.items()):
-                unasked_s = time.monotonic() - pending.asked_at
-                if pending.loading.done() and unasked_s > _FORGET_PENDING_AFTER_S:
-                    del self._pending[identity]
+            self._forget_failed_loads()
             if idle := self._find_idle():
                 await self._retire(idle)
                 gc.collect()  # a tokenizer is full of cycles, and a full collection may be far off
                 await asyncio.to_thread(return_freed_memory)
+
+    def _forget_failed_loads(self) -> None:
+        """Apart from the endless loop, whose variables would keep a retired version alive."""
+        for identity, pending in list(self._pending.items()):
+            unasked_s = time.monotonic() - pending.asked_at
+            if pending.loading.done() and unasked_s > _FORGET_PENDING_AFTER_S:
+                del self._pending[identity]
 
     def _find_idle(self) -> bytes | None:
         bases = {version.pool.base for version in self.versions}
