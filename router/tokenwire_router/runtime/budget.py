@@ -14,9 +14,10 @@ from tokenwire_router.runtime.limits import (
     ORDINARY_REQUEST_BYTES,
     SMALL_REQUEST_BYTES,
 )
-from tokenwire_router.runtime.memory import HeapTrimmer
+from tokenwire_router.runtime.memory import HeapTrimmer, map_large_buffers
 
 _TRIM_THRESHOLD_BYTES = 32 << 20
+_MAPPING_THRESHOLD_BYTES = 64 << 20
 _UNCOUNTED_BACKLOG_BYTES = 16 << 10
 _BYTES_PER_TOKEN_ID = 8  # protobuf doubles a list as it parses it, and keeps the shorter ones
 
@@ -131,7 +132,10 @@ class ByteBudget:
             self._trimmer.on_load_begin()
 
         holder.num_bytes_held = num_bytes
+        was_tight = self.num_bytes_held > _MAPPING_THRESHOLD_BYTES
         self.num_bytes_held += growth
+        if was_tight != (self.num_bytes_held > _MAPPING_THRESHOLD_BYTES):
+            map_large_buffers(not was_tight)
         self._bytes_by_tenant[tenant] += growth
         update = set.add if num_bytes else set.remove
         update(self._holders[tenant], holder)

@@ -10,13 +10,30 @@ _MAX_SPARE_BYTES = 40 << 20
 _SOON_S = 1
 _LATER_S = 30
 
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The range within which glibc would move its threshold by itself.
+_LOWEST_MMAP_THRESHOLD, _HIGHEST_MMAP_THRESHOLD = 128 << 10, 32 << 20
+
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+_malloc_trim, _mallopt = getattr(_libc, "malloc_trim", None), getattr(_libc, "mallopt", None)
 
 
 def return_freed_memory() -> None:
     """Trims glibc's heaps, which otherwise keep freed memory. It blocks, but releases the GIL."""
     if _malloc_trim:
         _malloc_trim(0)
+
+
+def map_large_buffers(is_on: bool) -> None:
+    """Has new buffers mapped one by one, which is slower, but returns each as soon as it is freed.
+
+    In a heap, a parsed body leaves a hole that its text, made on another thread, cannot fill. A
+    burst would then take twice the memory that the budget counts.
+    """
+    if _mallopt:
+        threshold = _LOWEST_MMAP_THRESHOLD if is_on else _HIGHEST_MMAP_THRESHOLD
+        _mallopt(_M_MMAP_THRESHOLD, threshold)
+        _mallopt(_M_TRIM_THRESHOLD, 2 * threshold)
 
 
 class HeapTrimmer:

@@ -136,6 +136,11 @@ class _Connection(web.RequestHandler):
         if self.on_input:
             self.on_input(len(data))
         super().data_received(data)
+        # aiohttp pauses a WebSocket only between messages, and the loop would read 8 MB of each in
+        # one turn: too long for other streams, and too soon for a dropped client's bytes to go.
+        if self.on_input and len(data) > _READ_BUFFER_BYTES and not self._reading_paused:
+            self.pause_reading()
+            asyncio.get_running_loop().call_soon(self.resume_reading)
 
     def pause_writing(self) -> None:
         super().pause_writing()
