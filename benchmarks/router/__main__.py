@@ -128,7 +128,7 @@ class Bench:
 
     async def defaults(self):
         figures = await self.streams("512 streams, on defaults", 512, flags=())
-        self.report_against_others("The same: time between events", "ms", figures["gap_ms"])
+        self.report_against_others("Time between events, 512 streams", "ms", figures["gap_ms"])
 
     async def short(self):
         answer, count, seeds = passage(0, 5), self.size(400, 32), itertools.count()

@@ -13,7 +13,7 @@ rows = [
 ]
 ratios = [statistics.median(row["ours"]) / statistics.median(row["theirs"]) for row in rows]
 
-figure = Figure(figsize=(9, 5), layout="constrained")
+figure = Figure(figsize=(9, 1 + len(rows) / 4), layout="constrained")
 axes = figure.subplots()
 colours = ["#2a7ab0" if ratio <= 1 else "#c8652b" for ratio in ratios]
 bars = axes.barh([row["measure"] for row in rows], ratios, color=colours, height=0.6)
