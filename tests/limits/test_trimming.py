@@ -1,8 +1,10 @@
 """When the router gives a load's memory back to the system."""
 
 import asyncio
+import gc
 import mmap
 import sys
+import weakref
 
 import pytest
 
@@ -34,3 +36,31 @@ def test_a_large_load_is_trimmed_soon_and_a_turn_later(
 
     asyncio.run(carry_load())
     assert len(trims) == num_trims
+
+
+@pytest.mark.parametrize(
+    ("garbage_mib", "is_idle", "busy_s", "is_freed"),
+    [(20, True, 60, True), (20, False, 0, True), (20, False, 60, False), (1, True, 0, False)],
+)
+def test_large_cycles_are_collected_when_idle_or_overdue(
+    monkeypatch, request, garbage_mib, is_idle, busy_s, is_freed
+):
+    monkeypatch.setattr(memory, "_SOON_S", 0)
+    monkeypatch.setattr(memory, "_BUSY_COLLECTION_S", busy_s)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    async def leave_a_cycle():
+        collecting = asyncio.create_task(memory.keep_collecting(lambda: is_idle))
+        await asyncio.sleep(0)
+        pages = mmap.mmap(-1, garbage_mib << 20)
+        pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
+        cycle, left = [pages], weakref.ref(pages)
+        cycle.append(cycle)
+        del cycle, pages
+        for _ in range(10):
+            await asyncio.sleep(0.001)
+        collecting.cancel()
+        return left() is None
+
+    assert asyncio.run(leave_a_cycle()) == is_freed

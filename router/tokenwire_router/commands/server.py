@@ -24,6 +24,7 @@ from tokenwire_router.core.router import Router
 from tokenwire_router.fleet.discovery import Target
 from tokenwire_router.fleet.report import FleetCollector
 from tokenwire_router.runtime.limits import UNREAD_TIMEOUT_S
+from tokenwire_router.runtime.memory import keep_collecting
 from tokenwire_router.runtime.metrics import watch_loop_lag
 from tokenwire_router.runtime.settings import Settings
 from tokenwire_router.tracebacks import create_task
@@ -80,6 +81,7 @@ class RouterServer:
             if settings.grpc_port is not None:
                 address = await stack.enter_async_context(serving_grpc(router, settings.grpc_port))
                 log.info("Serving gRPC on %s", address)
+            stack.callback(asyncio.create_task(keep_collecting(lambda: not router.requests)).cancel)
             stack.push_async_callback(router.close)  # first, while clients can still be told
             self._exit_stack = stack.pop_all()
         # A full collection would otherwise walk every imported module, and pause all streams.

@@ -2,13 +2,19 @@
 
 import asyncio
 import ctypes
+import gc
 import mmap
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 _MAX_SPARE_BYTES = 40 << 20
 _SOON_S = 1
 _LATER_S = 30
+_MAX_UNCOLLECTED_BYTES = 8 << 20
+_BUSY_COLLECTION_S = 60
+_MANY_OBJECTS = 1000
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # The range within which glibc would move its threshold by itself.
@@ -34,6 +40,23 @@ def map_large_buffers(is_on: bool) -> None:
         threshold = _LOWEST_MMAP_THRESHOLD if is_on else _HIGHEST_MMAP_THRESHOLD
         _mallopt(_M_MMAP_THRESHOLD, threshold)
         _mallopt(_M_TRIM_THRESHOLD, 2 * threshold)
+
+
+async def keep_collecting(is_idle: Callable[[], bool]) -> None:
+    """Collects garbage once memory has grown: when the router is idle, or else once a minute.
+
+    Python counts objects, so it would keep the few but large cycles of h2 and PyAV for days.
+    """
+    idle_bytes, collected_at = _resident_bytes(), time.monotonic()
+    while True:
+        await asyncio.sleep(_SOON_S)
+        idle_bytes = min(idle_bytes, resident_bytes := _resident_bytes())
+        was_idle, is_overdue = is_idle(), time.monotonic() > collected_at + _BUSY_COLLECTION_S
+        if resident_bytes > idle_bytes + _MAX_UNCOLLECTED_BYTES and (was_idle or is_overdue):
+            if gc.collect() > _MANY_OBJECTS:
+                await asyncio.to_thread(return_freed_memory)
+            idle_bytes = _resident_bytes() if was_idle else idle_bytes
+            collected_at = time.monotonic()
 
 
 class HeapTrimmer:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import random
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -119,6 +120,7 @@ class Chaos:
                 lambda: all(count <= baseline[name] for name, count in leftovers().items()),
                 what=f"{leftovers()} to fall to {baseline}",
             )
+        time.sleep(2)  # an idle router looks for garbage each second
         samples = [leftovers() for _ in range(5)]
         least = {name: min(sample[name] for sample in samples) for name in samples[0]}
         return least | {"memory": memory_of(router)}
