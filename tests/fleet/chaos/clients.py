@@ -113,8 +113,14 @@ async def _stall(visit, response):
 
 
 def _pauses_after_kills(timed_events):
-    """The silences between the chunks on either side of a failover."""
-    gaps = list(itertools.pairwise(at for event, at, _ in timed_events if isinstance(event, dict)))
+    """The silences between the chunks on either side of a failover.
+
+    The one after a call's name says nothing of the failover: the tokens up to its first key
+    give no chunk, and take longer than the limit on a pause even when no worker dies.
+    """
+    chunks = [(event, at) for event, at, _ in timed_events if isinstance(event, dict)]
+    pairs = itertools.pairwise(chunks)
+    gaps = [(start, end) for (event, start), (_, end) in pairs if _arguments_of([event]) != ["{"]]
     moves = (at for event, at, fault in timed_events if (event, fault) == (": failover", "kill"))
     return [end - start for moved_at in moves for start, end in gaps if start < moved_at < end]
 
