@@ -11,6 +11,9 @@ import pytest
 from tests.support.families import ASK, each_published, published_family
 from tests.support.lossy_templates import LOSING_TOOLS, lossy_family
 from tests.text.replies import tool
+from tests.text.token_replies import Model
+from tokenwire_protos.v1 import worker_pb2 as pb
+from tokenwire_router.text.prompt.jinja import TemplateRunner
 
 PLACE = {
     "type": "object",
@@ -109,6 +112,22 @@ def test_a_reference_is_inlined_and_only_what_stays_hidden_is_described():
     assert '"n": {"minimum": 1}}} to: object n: integer' in lossy_family("all but types").render(
         ASK, offered
     )
+
+
+async def test_no_tenant_is_spared_work_by_a_schema_that_another_has_sent(monkeypatch):
+    model, runs, run = Model.of(lossy_family("definitions")), [], TemplateRunner.run
+    model.version.model.features.append(pb.FEATURE_CACHE_SALT)
+    monkeypatch.setattr(TemplateRunner, "run", lambda *given: runs.append(1) or run(*given))
+
+    async def count_runs(**sender):
+        runs.clear()
+        await model.plan([tool("f", SCHEMAS[1])], **sender)
+        return len(runs)
+
+    first = await count_runs(tenant="alice")
+    assert await count_runs(tenant="alice") < first
+    assert await count_runs(tenant="bob") == first
+    assert await count_runs(tenant="alice", cache_salt="red") == first
 
 
 def test_references_that_multiply_are_described_and_not_inlined():

@@ -148,9 +148,10 @@ def _write_prompt(
     tokenizer, model = version.tokenizer, version.model
     if isinstance(prompt, Conversation) and prompt.asked_image and not version.sees:
         raise unreadable(prompt.asked_image)
-    written = (
-        Prompt(prompt, []) if isinstance(prompt, str) else tokenizer.write_chat(prompt, model.name)
-    )
+    if isinstance(prompt, str):
+        written = Prompt(prompt, [])
+    else:
+        written = tokenizer.write_chat(prompt, model.name, request.mixed_salt)
     if not any_length:
         tokenizer.refuse_far_too_long(written.text, model)
     elif len(written.text) > MAX_TOKENIZE_CHARS:
@@ -202,9 +203,9 @@ def _plan_chat(
 
 
 async def _check_format(version: Version, request: TextRequest, conversation: Conversation) -> None:
-    tokenizer = version.tokenizer
+    tokenizer, salt = version.tokenizer, request.mixed_salt
     text = await offload(
-        request.num_bytes, lambda: tokenizer.render_chat(conversation), request.tenant
+        request.num_bytes, lambda: tokenizer.render_chat(conversation, salt=salt), request.tenant
     )
     spec = tokenizer.reply_spec(conversation, text)
     await GrammarRequest(version, request, conversation, spec).find()

@@ -82,11 +82,13 @@ class ModelTokenizer:
         """Encodes a long prompt, with no special tokens added, straight for the wire."""
         return self._prompts.encode(prompt, salt)
 
-    def render_chat(self, conversation: Conversation, model_name: str = "") -> str:
+    def render_chat(self, conversation: Conversation, model_name: str = "", salt: str = "") -> str:
         """The text of a conversation's prompt."""
-        return self.write_chat(conversation, model_name).text
+        return self.write_chat(conversation, model_name, salt).text
 
-    def write_chat(self, conversation: Conversation, model_name: str = "") -> Prompt:
+    def write_chat(
+        self, conversation: Conversation, model_name: str = "", salt: str = ""
+    ) -> Prompt:
         """Writes the prompt of a conversation."""
         if not self.profile.has_template:
             message = f"The model {model_name!r} has no chat template. Use /v1/completions."
@@ -94,7 +96,7 @@ class ModelTokenizer:
         if reason := self.profile.marks.why_no_chat:
             message = f"The model {model_name!r} cannot chat. {reason} Use /v1/completions."
             raise bad_request(message, "model")
-        return self._template.render(conversation)
+        return self._template.render(conversation, salt)
 
     def reply_spec(
         self, conversation: Conversation, prompt: str, *, streams_calls: bool = False

@@ -53,18 +53,19 @@ class ChatTemplate:
         self._shield = Shield(quirks.cut_words, quirks.reasoning_marks)
         self._fitter = ToolFitter(lambda tool: self._try([_QUESTION], [tool], {}))
 
-    def render(self, conversation: Conversation) -> Prompt:
+    def render(self, conversation: Conversation, salt: str) -> Prompt:
         """Returns the prompt, in which no text of the client's can be read as a control token."""
         messages, roles = template_messages(conversation), self._quirks.image_roles
         if not (conversation.images and roles):
-            return self._write(conversation, messages)
+            return self._write(conversation, messages, salt)
         last_parts = conversation.turns[-1].parts
         if conversation.continue_final_message and KnownImage in map(type, last_parts):
             raise bad_request("A message that holds an image cannot be continued.", "messages")
         num_images = sum(isinstance(part, KnownImage) for part in conversation.parts())
         # Should this conversation be one that the probe did not foresee, users' turns are safest.
         for shown_in in roles, ("user",):
-            prompt = self._write(conversation, move_images(messages, shown_in), has_images=True)
+            moved = move_images(messages, shown_in)
+            prompt = self._write(conversation, moved, salt, has_images=True)
             if (
                 prompt.text.count(self._quirks.image_placeholder)
                 == len(prompt.digests)
@@ -75,7 +76,7 @@ class ChatTemplate:
         raise unsupported_because(message, "messages")
 
     def _write(
-        self, conversation: Conversation, messages: Messages, *, has_images: bool = False
+        self, conversation: Conversation, messages: Messages, salt: str, *, has_images: bool = False
     ) -> Prompt:
         quirks, escape = self._quirks, self._escaper.escape
         tools = template_tools(conversation.offered_tools)
@@ -99,7 +100,7 @@ class ChatTemplate:
             "add_generation_prompt": conversation.add_generation_prompt,
             "continue_final_message": is_continued,
         }
-        for form in self._forms_of(tools):
+        for form in self._forms_of(tools, salt):
             offered = self._shield.protect_tools(escape(form))
             for variant in remedies.variants(messages):
                 adapted = quirks.adapt(protected := self._shield.protect(variant, is_continued))
@@ -156,11 +157,11 @@ class ChatTemplate:
         render = partial(self._try, tools=_ANY_TOOLS if tools else [], variables=variables)
         return add_instructions(messages, "\n\n".join(texts), render)
 
-    def _forms_of(self, tools: list[Json]) -> Iterator[list[Json]]:
+    def _forms_of(self, tools: list[Json], salt: str) -> Iterator[list[Json]]:
         """The forms in which to offer tools to the template, until it takes one."""
         if not self._quirks.rewrites_schemas:
             yield tools
-        fitted = [self._fitter.fit(tool) for tool in tools]
+        fitted = [self._fitter.fit(tool, salt) for tool in tools]
         if self._quirks.rewrites_schemas or fitted != tools:
             yield fitted
 

@@ -50,17 +50,18 @@ class ToolFitter:
     def __init__(self, render: Callable[[Json], str | None]) -> None:
         """`render` gives a prompt with one tool, or None if the template fails on that."""
         self._render = render
-        self._fits: dict[bytes, _Fit] = {}  # under a digest of the schema, the oldest first
+        self._fits: dict[bytes, _Fit] = {}  # by a digest of salt and schema, the oldest first
         self._lock = threading.Lock()
 
-    def fit(self, tool: Json) -> Json:
+    def fit(self, tool: Json, salt: str = "") -> Json:
         """Returns `tool` itself if the template shows all of it.
 
         Otherwise its references are inlined, and its description says what would still be hidden.
+        Each `salt` tries a schema anew, or else the time would tell what another has sent.
         """
         function = tool["function"]
         schema = function["parameters"]
-        key = hashlib.sha256(msgspec.json.encode(schema)).digest()
+        key = hashlib.sha256(msgspec.json.encode([salt, schema])).digest()
         if (fit := self._fits.get(key)) is None:
             fit = self._find_fit(schema)
             with self._lock:
